@@ -85,6 +85,25 @@ def test_diff_finds_the_samples_that_differ_and_goes_on_past_a_bad_one(cli, mode
     assert (done.code, list(report["differing"]), list(report["failed"])) == (1, ["b", "d"], ["c"])
 
 
+@pytest.mark.parametrize("fault", ["error", "crash", "hang"])
+def test_diff_goes_on_past_a_sample_on_which_the_backend_fails(fault, cli, model, device):
+    device(fault)
+    np.savez("data.npz", x=np.int8([0, -100, 0]).repeat(16).reshape(3, 4, 4))
+    limit = 3 if fault == "hang" else 60
+    done = cli("diff", "model.tosa", "--dataset", "data.npz", "-b", "device,numpy", "--json", "--timeout", limit)
+    report = json.loads(done.out)
+    assert (done.code, report["ok"], list(report["failed"])) == (1, False, [report["failure"]["sample"]])
+    assert report["ran"] == {"device,numpy": {"device": 2, "numpy": 4}}
+
+
+def test_diff_gives_up_on_a_backend_that_fails_on_sample_after_sample(cli, model, device, monkeypatch):
+    device("error")
+    monkeypatch.setattr("tosa_core.cli.diff._MOST_FAILURES_IN_A_ROW", 2)
+    np.savez("data.npz", x=np.full((5, 4, 4), -100, np.int8))
+    done = cli("diff", "model.tosa", "--dataset", "data.npz", "-b", "device,numpy")
+    assert (done.code, "the other 3 were not tried" in done.out) == (1, True)
+
+
 @pytest.mark.parametrize("fault", ["wrong", "error", "crash"])
 def test_reduce_leaves_the_one_operator_that_fails(fault, cli, model, device):
     device(fault)

@@ -87,3 +87,43 @@ def test_a_backend_that_forgets_its_variables_is_caught():
     case = dataclasses.replace(Preparer(graph).case(samples[0]), graph=graph, inputs=first)
     assert trial_here(case, ["numpy"], Options(), later, "state").failure is None
     assert "in call 2" in trial_here(case, [Forgetful()], Options(), later, "state").failure.report
+
+
+def illegality(graph):
+    try:
+        tosa_core.validate(graph)
+    except tosa_core.ValidationError as error:
+        return str(error)
+    return None
+
+
+def block_scaled_case():
+    """Its SLICE becomes one of values and one of scales, and its MATMUL_T one of fp32 into bf16. None is legal TOSA."""
+    b = tosa_core.Builder()
+    x = b.cast(b.negate(b.input("x", "fp32", (1, 2, 64))), "scaled_fp4e2m1")
+    x = b.slice(x, (0, 0, 32), (1, 2, 32))
+    graph = b.build(b.abs(b.cast(b.matmul_t(x, x, out="bf16"), "fp32")))
+    return graph, np.linspace(-4, 4, 128, dtype=np.float32).reshape(1, 2, 64)
+
+
+def test_a_plugin_is_not_blamed_for_operators_that_are_not_tosa():
+    graph, x = block_scaled_case()
+    report = tosa_core.diff(graph, x, [[Compiler(illegality), "numpy"]])
+    assert report.ok
+    assert report.sources[0].ran["numpy"] == 3
+    assert tosa_core.run(graph, x, [Compiler(illegality), "numpy"])
+    with pytest.raises(BackendError, match="name the backend 'compiler,numpy'") as raised:
+        tosa_core.diff(graph, x, [Compiler(illegality)])
+    assert type(raised.value) is BackendError
+
+
+def test_a_fault_beside_operators_that_are_not_tosa_is_reduced():
+    backend = Compiler(lambda graph: any(each.kind == "ABS" for each in graph.operators) and "error: no ABS")
+
+    def fails(case, later=(), mode="diff"):
+        return trial_here(case, [[backend, "numpy"]], Options(), later, mode).failure
+
+    graph, x = block_scaled_case()
+    case, reducer = Preparer(graph).case(x), Reducer(fails)
+    small = reducer.finished(reducer.outlined([case], fails(case)))
+    assert ([operator.kind for operator in small.case.graph.operators], small.repeats) == (["ABS"], True)

@@ -3,12 +3,10 @@
 from __future__ import annotations
 
 import collections
-import contextlib
 import functools
 import json
-from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Exit, Option
 
@@ -19,11 +17,11 @@ from tosa_core.errors import BackendFailed, InputError, LevelError, LimitError, 
 
 if TYPE_CHECKING:
     from tosa_core.datasets.samples import Dataset
-    from tosa_core.diffing.case import Case, Preparer
-    from tosa_core.diffing.comparison import Differ
     from tosa_core.diffing.report import Report
+    from tosa_core.fuzzing.child_diffs import Compare
 
 _REPORT = "Report"
+_MOST_FAILURES_IN_A_ROW = 10  # a backend that cannot compile the model would otherwise try again for every sample
 
 
 def diff(
@@ -69,6 +67,7 @@ def diff(
     """Find the first tensor that a backend, or a dump from a device, gets wrong."""
     from tosa_core.diffing.case import Preparer
     from tosa_core.diffing.comparison import Differ
+    from tosa_core.fuzzing.child_diffs import comparing
     from tosa_core.host.files import atomic_write
 
     if dataset and (inputs or random_inputs or shapes or against):
@@ -80,60 +79,34 @@ def diff(
     )
     tested = shared.compared(backends, bool(against))
     make_differ = functools.partial(Differ, tested, options, every_tensor=every_tensor, tolerance=tolerance)
-    differ = make_differ()
     images = real.image_format(normalize, mean, std, resize, size, layout, bgr, interpolation)
     preparer = Preparer(graph, level, as_float)
-    if dataset:
-        from tosa_core.datasets.samples import Dataset
+    with comparing(make_differ, preparer, timeout) as compare:
+        if dataset:
+            from tosa_core.datasets.samples import Dataset
 
-        samples = Dataset(dataset, preparer.inputs, None, complain, images)
-        with _failure_reported(as_json):
-            report, code = _diff_dataset(differ, preparer, samples, as_json)
-    else:
-        case = preparer.case(shared.read_inputs(preparer.inputs, inputs, random_inputs, seed, shapes, images))
-        with _failure_reported(as_json):
-            if all(backend.is_trusted for runner in differ.runners for backend in runner.backends):
-                report = differ.compare(case, against, names)
-            else:
-                report = _compare_in_child(differ, timeout, make_differ, case, against, names)
-        code = int(not report.ok)
-        print(json.dumps(report.to_dict()) if as_json else report)
+            report, code = _diff_dataset(compare, Dataset(dataset, preparer.inputs, None, complain, images), as_json)
+        else:
+            arrays = shared.read_inputs(preparer.inputs, inputs, random_inputs, seed, shapes, images)
+            try:
+                report = compare(arrays, against, names)
+            except BackendFailed as error:
+                if as_json:
+                    print(json.dumps({"ok": False, "first": None, "failure": _failure(error)}))
+                raise
+            code = int(not report.ok)
+            print(json.dumps(report.to_dict()) if as_json else report)
     if html and report is not None:
         with atomic_write(html) as file:
             file.write(report.to_html(model_file.name).encode())
     raise Exit(code)
 
 
-@contextlib.contextmanager
-def _failure_reported(as_json: bool) -> Iterator[None]:
-    try:
-        yield
-    except BackendFailed as error:
-        if as_json:
-            print(
-                json.dumps({"ok": False, "first": None, "failure": {"backend": error.backend, "message": str(error)}})
-            )
-        raise
+def _failure(error: BackendFailed) -> dict[str, str]:
+    return {"backend": error.backend, "message": str(error)}
 
 
-def _compare_in_child(differ: Differ, timeout: float, *arguments: Any) -> Report:
-    """So that a plugin's crash or hang is a finding, and not the end of this process."""
-    from tosa_core.fuzzing.workers import Lost, Workers
-
-    with contextlib.closing(Workers([], differ.runners[0].options, timeout, cached=True)) as workers:
-        try:
-            return workers.call(_compare, *arguments)
-        except Lost as lost:
-            backends = (backend for runner in differ.runners for backend in runner.backends)
-            suspects = " or ".join(dict.fromkeys(backend.name for backend in backends if not backend.is_trusted))
-            raise BackendFailed(f"{suspects} {lost}", suspects) from None
-
-
-def _compare(make_differ: Callable[[], Differ], case: Case, against: Path | None, names: Path | None) -> Report:
-    return make_differ().compare(case, against, names)
-
-
-def _diff_dataset(differ: Differ, preparer: Preparer, dataset: Dataset, as_json: bool) -> tuple[Report | None, int]:
+def _diff_dataset(compare: Compare, dataset: Dataset, as_json: bool) -> tuple[Report | None, int]:
     """Returns the report on the first sample that differs, or else on the last, and the exit code."""
     from tosa_core.cli.dataset import progress_bar
     from tosa_core.diffing.wording import headline, nothing_ran, places
@@ -143,12 +116,14 @@ def _diff_dataset(differ: Differ, preparer: Preparer, dataset: Dataset, as_json:
     failed: dict[str, TosaError] = {}
     ran: dict[str, collections.Counter[str]] = collections.defaultdict(collections.Counter)
     refusals: dict[str, str | None] = {}
+    tried = in_a_row = 0
     with progress_bar() as progress:
         for sample in progress.track(dataset, len(dataset), description="samples"):
             try:
-                report = None if sample.error else differ.compare(preparer.case(sample.inputs))
-            except (InputError, LevelError, LimitError, UnpredictableError) as error:
+                report = None if sample.error else compare(sample.inputs)
+            except (BackendFailed, InputError, LevelError, LimitError, UnpredictableError) as error:
                 report, sample = None, sample._replace(error=error.with_traceback(None))
+            tried, in_a_row = tried + 1, in_a_row + 1 if isinstance(sample.error, BackendFailed) else 0
             if sample.error:
                 failed[sample.name] = sample.error
                 complain(f"sample {sample.name!r}: {sample.error}")
@@ -161,11 +136,18 @@ def _diff_dataset(differ: Differ, preparer: Preparer, dataset: Dataset, as_json:
                     differing[sample.name] = report.first.tensor
                     if not as_json:
                         say(f"sample {sample.name!r}: {headline(report.first)}")
+            if in_a_row == _MOST_FAILURES_IN_A_ROW:
+                break
+    failures = [
+        _failure(error) | {"sample": name} for name, error in failed.items() if isinstance(error, BackendFailed)
+    ]
+    untried = len(dataset) - tried
     # One sample may take a branch that has nothing for a backend, so only the totals show that it was not tested.
     idle = [name for name in refusals if not next(iter(ran[name].values()))]
     if as_json:
         ok = not (differing or failed or idle)
         summary = {"ok": ok, "samples": len(dataset), "differing": differing, "ran": ran, "idle": idle}
+        summary |= {"untried": untried} | ({"failure": failures[0]} if failures else {})
         whole = kept.to_dict() if kept is not None else {"first": None}
         print(json.dumps(whole | summary | {"failed": {name: str(error) for name, error in failed.items()}}))
     else:
@@ -175,5 +157,8 @@ def _diff_dataset(differ: Differ, preparer: Preparer, dataset: Dataset, as_json:
             say(f"{name}: {places(counts)}")
         for name in idle:
             say(nothing_ran(ran[name], refusals[name]))
-        say(f"{len(dataset)} samples: {len(differing)} differ, {len(failed)} could not be run")
-    return kept, 1 if differing or idle else next(map(exit_code, failed.values()), 0)
+        if untried:
+            say(f"A backend failed on {in_a_row} samples in a row, so the other {untried} were not tried")
+        blame = f", {len(failures)} of them because a backend failed" if failures else ""
+        say(f"{len(dataset)} samples: {len(differing)} differ, {len(failed)} could not be run{blame}")
+    return kept, 1 if differing or idle or failures else next(map(exit_code, failed.values()), 0)

@@ -70,9 +70,12 @@ def _shrunk(case: Case, options: Options, backends: list[list[str]], timeout: fl
     from tosa_core.cli.dataset import progress_bar
     from tosa_core.fuzzing.reduction import Reducer
     from tosa_core.fuzzing.trials import Failure, Mode, Samples
-    from tosa_core.fuzzing.workers import Workers
+    from tosa_core.fuzzing.workers import TrialWorkers
 
-    with contextlib.closing(Workers(list(map(tuple, backends)), options, timeout)) as workers, progress_bar() as bar:
+    with (
+        contextlib.closing(TrialWorkers(list(map(tuple, backends)), options, timeout)) as workers,
+        progress_bar() as bar,
+    ):
         task = bar.add_task("trials", total=trials)
         failure, undefined, *_ = workers.trial(case)
         if failure is None:

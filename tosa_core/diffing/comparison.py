@@ -15,7 +15,7 @@ from tosa_core.diffing.float64 import Custom
 from tosa_core.diffing.judging import Judge
 from tosa_core.diffing.large_graphs import search_in_stages
 from tosa_core.diffing.report import Report, Source
-from tosa_core.diffing.runner import Runner
+from tosa_core.diffing.runner import Runner, refusal_under_test
 from tosa_core.diffing.search import Search
 from tosa_core.diffing.stages import is_large
 from tosa_core.diffing.verdicts import Verdict
@@ -70,6 +70,7 @@ class Differ:
         return Report(case.graph, sources, dump.unmatched if dump else [])
 
     def _tested(self, runner: Runner, case: Case, baseline: Values) -> Source:
+        runner.require_fair(case.graph)
         runner.ran.clear()
         if is_large(case.graph):
             verdicts = search_in_stages(case, baseline, runner, self._baseline, self._search, self._every_tensor)
@@ -77,7 +78,7 @@ class Differ:
             verdicts = self._search(runner, case, baseline)
         ran, device = runner.counts(), runner.backends[0]
         refused = [] if ran[device.name] else [operator for operator in runner.ran if operator.kind != "CUSTOM"]
-        reasons = (f"{each}: {reason}" for each in refused if (reason := device.refusal(each)) is not None)
+        reasons = (f"{each}: {reason}" for each in refused if (reason := refusal_under_test(device, each)) is not None)
         return Source(runner.name, verdicts, ran, next(reasons, None))
 
     def _search(self, runner: Runner, case: Case, baseline: Values) -> list[Verdict]:

@@ -13,11 +13,19 @@ from tosa_core.contract.options import Options
 from tosa_core.diffing.case import Case, Values, results_of, values_of
 from tosa_core.diffing.float64 import Custom
 from tosa_core.errors import BackendError, BackendFailed
-from tosa_core.graph import Operator, Tensor
+from tosa_core.graph import Graph, Operator, Tensor
 from tosa_core.graph.dtypes import Array
+from tosa_core.passes.block_scaled import is_outside_tosa
 from tosa_core.runtime.partitioned import PartitionedGraph
 
 PROGRAMS_KEPT = 12
+
+
+def refusal_under_test(backend: Backend, operator: Operator) -> str | None:
+    """Its own reason not to run the operator, or else that no fault can be laid on it for one that is not TOSA."""
+    if not backend.is_trusted and is_outside_tosa(operator):
+        return "it stands for part of an operator on block-scaled tensors, and is not itself legal TOSA"
+    return backend.refusal(operator)
 
 
 class Call(NamedTuple):
@@ -46,6 +54,13 @@ class Runner:
     def apart(self) -> Runner:
         """One that adds to this one's records, but whose compiled programs go when it does."""
         return replace(self, _programs={})
+
+    def require_fair(self, graph: Graph) -> None:
+        """Without a trusted fallback, a plugin would be given the operators that are not legal TOSA."""
+        if not any(backend.is_trusted for backend in self.backends):
+            for operator in filter(is_outside_tosa, graph.operators):
+                reason = refusal_under_test(self.backends[0], operator)
+                raise BackendError(f"{operator}: {reason}. To test the rest, name the backend {self.name + ',numpy'!r}")
 
     def counts(self) -> dict[str, int]:
         """How many operators have run on each backend."""

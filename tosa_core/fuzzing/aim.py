@@ -7,6 +7,7 @@ from collections.abc import Collection
 from dataclasses import dataclass, replace
 
 from tosa_core import validation
+from tosa_core.diffing.runner import refusal_under_test
 from tosa_core.errors import InputError
 from tosa_core.fuzzing.goals import Goal, all_goals
 from tosa_core.graph import Operator
@@ -73,7 +74,8 @@ class Aim:
         if operator.kind == "VARIABLE_READ":  # a backend gets the variable as an input, which a diff copies
             operator = operator.derived("IDENTITY", [replace(operator.outputs[0])], operator.outputs)
         parts = split_block_scaled(validation.graph_of(operator)).operators
-        return not any(registry.find_backend(name).refusal(part) for name in self.accepted_by for part in parts)
+        backends = map(registry.find_backend, self.accepted_by)
+        return not any(refusal_under_test(backend, part) for backend in backends for part in parts)
 
     def has_type(self, label: str) -> bool:
         return not self.types or label.removeprefix(SCALED_PREFIX) in self._all_types

@@ -23,7 +23,7 @@ from tosa_core.fuzzing.goals import Goal, goals_of
 from tosa_core.fuzzing.reduction import Reducer, Reproducer
 from tosa_core.fuzzing.saved import load_case
 from tosa_core.fuzzing.trials import Failure, Mode, Names
-from tosa_core.fuzzing.workers import Workers
+from tosa_core.fuzzing.workers import TrialWorkers
 from tosa_core.graph import Graph
 from tosa_core.graph.dtypes import Array
 
@@ -48,10 +48,10 @@ class Campaign:
     keeps: bool = False  # whether an outcome has its case
     looks_inside: bool = True  # even if the outputs of a plain run are right
 
-    def workers(self) -> Workers:
+    def workers(self) -> TrialWorkers:
         """Random graphs have every kind of operator, so those that a backend refuses go to numpy, and are counted."""
         backends = [tuple(dict.fromkeys((*names, "numpy"))) for names in self.backends]
-        return Workers(
+        return TrialWorkers(
             backends, Options(threads=self.threads, fast_paths=dict(self.fast_paths), verify=True), self.timeout
         )
 
@@ -74,7 +74,7 @@ class Outcome(NamedTuple):
     seconds: float = 0
 
 
-Task = Callable[[Campaign, Workers, Any], Outcome]
+Task = Callable[[Campaign, TrialWorkers, Any], Outcome]
 Submit = Callable[[Task, Any], Future[Outcome]]
 
 
@@ -135,7 +135,7 @@ def _on_cluster(campaign: Campaign, task: Task, argument: Any) -> Outcome:
     return task(campaign, _cluster_workers(campaign), argument)
 
 
-def _outcome(campaign: Campaign, workers: Workers, subject: Subject) -> Outcome:
+def _outcome(campaign: Campaign, workers: TrialWorkers, subject: Subject) -> Outcome:
     start = time.perf_counter()
     if isinstance(subject, int):
         graph, samples = random_samples(subject, campaign.max_steps, campaign.floats, campaign.size, campaign.aim)
@@ -153,7 +153,7 @@ def _outcome(campaign: Campaign, workers: Workers, subject: Subject) -> Outcome:
 
 
 def _tried(
-    campaign: Campaign, workers: Workers, subject: Subject, graph: Graph, samples: list[dict[str, Array]]
+    campaign: Campaign, workers: TrialWorkers, subject: Subject, graph: Graph, samples: list[dict[str, Array]]
 ) -> Outcome:
     cases = list(map(Preparer(graph).case, samples))
     whole = [Case(graph, case.inputs[: len(graph.inputs)]) for case in cases]
@@ -186,7 +186,7 @@ def _tried(
     return outcome._replace(failure=failure, cause=cause_of(reproducer), whole=whole, reproducer=reproducer)
 
 
-def _finished(campaign: Campaign, workers: Workers, outcome: Outcome) -> Outcome:
+def _finished(campaign: Campaign, workers: TrialWorkers, outcome: Outcome) -> Outcome:
     assert outcome.failure
     reducer = _reducer(campaign, workers, outcome.failure)
     small = reducer.finished(outcome.reproducer or reducer.outlined(outcome.cases, outcome.failure))
@@ -198,7 +198,7 @@ def _unreduced(outcome: Outcome) -> Reproducer:
     return Reproducer(outcome.whole[0], outcome.failure, samples=outcome.whole, repeats=None)
 
 
-def _reducer(campaign: Campaign, workers: Workers, failure: Failure) -> Reducer:
+def _reducer(campaign: Campaign, workers: TrialWorkers, failure: Failure) -> Reducer:
     return Reducer(
         lambda case, later, mode: workers.trial(case, [failure.backend], later, mode).failure,
         campaign.trials,

@@ -15,7 +15,7 @@ from tosa_core.diffing import wording
 from tosa_core.diffing.case import Case, Preparer, results_of
 from tosa_core.errors import TosaError
 from tosa_core.fuzzing.saved import load_case, save_case
-from tosa_core.fuzzing.shrinking import fewer_operators, more_zeros, plainer, smaller_shapes
+from tosa_core.fuzzing.shrinking import fewer_operators, legal_part, more_zeros, plainer, smaller_shapes
 from tosa_core.fuzzing.trials import Failure, Mode, Samples
 
 # A crash or a hang costs a new process, and a hang its whole timeout too, so each counts as this many trials.
@@ -72,7 +72,7 @@ class Reducer:
         modes: tuple[Mode, ...] = ("plain", "as written", "diff")
         for mode in modes:
             for case in (*suspects, *cases, *(exposed if mode != "diff" else ())):
-                if found := self._like(Reproducer(case, failure, mode), _standalone(case)):
+                if found := self._like(Reproducer(case, failure, mode), _standalone(legal_part(case))):
                     return found
         if not _standalone(cases[0]):  # as when a block-scaled operand was widened for the backend
             return Reproducer(cases[0], failure, repeats=None)

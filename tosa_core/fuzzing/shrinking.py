@@ -15,6 +15,7 @@ from tosa_core.fuzzing.goals import enumerated
 from tosa_core.graph import DYNAMIC, Operator, Tensor
 from tosa_core.graph.dtypes import Array, DType
 from tosa_core.ops import DEFINITIONS
+from tosa_core.passes.block_scaled import is_outside_tosa
 
 _ZEROED_PARTS = 8
 
@@ -47,6 +48,17 @@ def fewer_operators(case: Case) -> Iterator[Case]:
             for operand in alike:
                 rest = [each for each in operators if each is not operator]
                 yield case.cut([_renamed(each, {operator.outputs[0]: operand}) for each in rest], outputs, values)
+
+
+def legal_part(case: Case) -> Case:
+    """Without the operators that are not TOSA. No file can hold them, and no plugin has run them."""
+    operators = case.graph.operators
+    outside = set(filter(is_outside_tosa, operators))
+    if not outside:
+        return case
+    kept = [each for each in operators if each not in outside]
+    shown = {*case.graph.outputs, *(tensor for operator in outside for tensor in operator.inputs)}
+    return case.cut(kept, [tensor for tensor in results_of(kept) if tensor in shown], _values(case))
 
 
 def plainer(case: Case) -> Iterator[Case]:

@@ -10,7 +10,7 @@ from tosa_core.contract.options import Options
 from tosa_core.diffing.case import Case
 from tosa_core.diffing.comparison import Differ
 from tosa_core.diffing.report import Report, Source
-from tosa_core.diffing.runner import Runner
+from tosa_core.diffing.runner import Runner, refusal_under_test
 from tosa_core.diffing.search import Search
 from tosa_core.errors import BackendFailed, LimitError, TosaError, UnpredictableError, ValidationError
 from tosa_core.fuzzing.messages import signature_of
@@ -61,7 +61,7 @@ def trial_here(
                 if words := wrong_state(case.graph, [case.inputs, *later], runner.backends, options):
                     return Trial(Failure("wrong", names, "variables", words))
                 continue
-            refused = {(names[0], each.name) for each in operators if runner.backends[0].refusal(each)}
+            refused = {(names[0], each.name) for each in operators if refusal_under_test(runner.backends[0], each)}
             trial = trial._replace(refused=trial.refused | refused)
             for each in (Case(case.graph, inputs) for inputs in (case.inputs, *later)):
                 is_plain = mode in ("plain", "as written")

@@ -3,67 +3,49 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import os
 import sys
 import tempfile
 import threading
 import traceback
 from collections.abc import Callable, Sequence
-from typing import Any, Literal, TypeVar
+from typing import Any, Literal
 
 from tosa_core import system
 from tosa_core.contract.options import Options
 from tosa_core.diffing.case import Case
 from tosa_core.diffing.comparison import Differ
-from tosa_core.errors import BackendError
+from tosa_core.errors import BackendError, TosaError
 from tosa_core.fuzzing.trials import Failure, Mode, Names, Samples, Trial, trial_here
 
 CASES_PER_PROCESS = 500  # compilers leak
 START_SECONDS = 120
-Result = TypeVar("Result")
 
 
 class Workers:
-    """Long-lived processes, one for each thread that is in `trial` at the time.
+    """Long-lived processes, one for each thread that is in `ask` at the time.
 
-    Kernels of random graphs are of no later use, so they stay out of the user's cache unless `cached`.
+    Each calls `start`, which must pickle, for the function that answers there. Kernels of random graphs are of no later
+    use, so they stay out of the user's cache unless `cached`.
     """
 
-    def __init__(self, backends: Sequence[Names], options: Options, timeout: float, cached: bool = False) -> None:
-        self._cached = cached
-        self.backends, self._options, self._timeout = list(backends), options, timeout
+    def __init__(self, start: Callable[[], Callable[..., Any]], timeout: float, cached: bool = False) -> None:
+        self._start, self._timeout, self._cached = start, timeout, cached
         self._scratch = tempfile.TemporaryDirectory(prefix="tosa-core-fuzz-", ignore_cleanup_errors=True)
         self._idle: list[_Worker] = []
         self._live: set[_Worker] = set()
         self._lock, self._closed = threading.Lock(), False
 
-    def trial(self, case: Case, backends: Sequence[Names] = (), later: Samples = (), mode: Mode = "diff") -> Trial:
-        """The first failure among these backends, or among all. `later` inputs then go through the same models."""
-        backends = backends or self.backends
-        try:
-            return self.call(trial_here, case, backends, self._options, later, mode, runs=1 + len(later))
-        except Lost as lost:
-            if len(backends) > 1:
-                alone = (self.trial(case, [each], later, mode) for each in backends)
-                if found := next((each for each in alone if each.failure), None):
-                    return found
-            names = tuple(dict.fromkeys(name for each in backends for name in each))
-            return Trial(
-                Failure(lost.kind, names, "" if lost.kind == "hang" else str(lost), f"{','.join(names)} {lost}")
-            )
-
-    def call(self, function: Callable[..., Result], *arguments: Any, runs: int = 1) -> Result:
-        """Calls a module's function in a child, which gets the timeout once for each of `runs`. It may be `Lost`."""
+    def ask(self, *arguments: Any, runs: int = 1) -> Any:
+        """A child gets the timeout once for each of `runs`. It may be `Lost`."""
         worker = self._acquire()
         try:
-            result: Result = worker.ask(function, arguments, self._timeout * runs)
-        except BaseException:
-            self._retire(worker)
+            result = worker.ask(arguments, self._timeout * runs)
+        except BaseException as error:
+            self._release(worker, is_sound=isinstance(error, TosaError) and not isinstance(error, BackendError))
             raise
-        if worker.cases < CASES_PER_PROCESS:
-            self._idle.append(worker)
-        else:
-            self._retire(worker)
+        self._release(worker, is_sound=True)
         return result
 
     def close(self) -> None:
@@ -81,15 +63,40 @@ class Workers:
                 return self._idle.pop()
             self._live.add(worker := _Worker(self._scratch.name, self._cached))
         try:
-            worker.ask(_load, (self.backends, self._options), START_SECONDS)
+            worker.ask(self._start, START_SECONDS)
         except Lost as lost:
             raise BackendError(f"a process that loads the backends {lost}") from None
         return worker
 
-    def _retire(self, worker: _Worker) -> None:
+    def _release(self, worker: _Worker, is_sound: bool) -> None:
         with self._lock:
-            self._live.discard(worker)
-            worker.stop()
+            if is_sound and worker.cases < CASES_PER_PROCESS:
+                self._idle.append(worker)
+            else:
+                self._live.discard(worker)
+                worker.stop()
+
+
+class TrialWorkers(Workers):
+    def __init__(self, backends: Sequence[Names], options: Options, timeout: float) -> None:
+        super().__init__(functools.partial(_with_backends_loaded, backends, options), timeout)
+        self._backends, self._options = list(backends), options
+
+    def trial(self, case: Case, backends: Sequence[Names] = (), later: Samples = (), mode: Mode = "diff") -> Trial:
+        """The first failure among these backends, or among all. `later` inputs then go through the same models."""
+        backends = backends or self._backends
+        try:
+            trial: Trial = self.ask(case, backends, self._options, later, mode, runs=1 + len(later))
+        except Lost as lost:
+            if len(backends) > 1:
+                alone = (self.trial(case, [each], later, mode) for each in backends)
+                if found := next((each for each in alone if each.failure), None):
+                    return found
+            names = tuple(dict.fromkeys(name for each in backends for name in each))
+            return Trial(
+                Failure(lost.kind, names, "" if lost.kind == "hang" else str(lost), f"{','.join(names)} {lost}")
+            )
+        return trial
 
 
 class Lost(Exception):
@@ -113,10 +120,10 @@ class _Worker:
         self._child = system.ChildPython(f"from {__name__} import serve; serve()", environment)
         self.cases = 0
 
-    def ask(self, function: Callable[..., Any], arguments: Sequence[Any], seconds: float) -> Any:
+    def ask(self, message: Any, seconds: float) -> Any:
         self.cases += 1
         try:
-            self._child.pipe.send((function, arguments))
+            self._child.pipe.send(message)
             if not self._child.pipe.poll(seconds):
                 raise Lost("hang", f"gave no result in {seconds:g} seconds")
             result, error = self._child.pipe.recv()
@@ -132,18 +139,23 @@ class _Worker:
 
 
 def serve() -> None:
-    pipe = system.pipe_to_parent()
+    """The first message is the `start` of `Workers`, and each later one has arguments for the function that it gave."""
+    pipe, function = system.pipe_to_parent(), None
     with contextlib.suppress(EOFError, BrokenPipeError):
         while True:
-            function, arguments = pipe.recv()
+            message = pipe.recv()
             answer: tuple[Any, Exception | None]
             try:
-                answer = function(*arguments), None
+                if function is None:
+                    function, answer = message(), (None, None)
+                else:
+                    answer = function(*message), None
             except Exception as error:
                 error.add_note(traceback.format_exc())
                 answer = None, error
             pipe.send(answer)
 
 
-def _load(backends: Sequence[Names], options: Options) -> None:
+def _with_backends_loaded(backends: Sequence[Names], options: Options) -> Callable[..., Trial]:
     Differ(backends, options)
+    return trial_here

@@ -1,15 +1,21 @@
-"""Splits each block-scaled tensor into its values and its scales, so that no backend sees one."""
+"""Splits each block-scaled tensor into its values and its scales, so that no backend sees one.
+
+Some of the operators that this leaves, such as a SLICE of scales, have types for which TOSA has no such operator.
+"""
 
 from __future__ import annotations
 
 from dataclasses import replace
 
+from tosa_core import validation
+from tosa_core.errors import ValidationError
 from tosa_core.graph import Graph, Operator, Tensor
 from tosa_core.graph.dtypes import DType
 from tosa_core.validation.inference import shape_constant
 
 _BLOCK = 32
 _CONTRACTIONS = ("CONV2D", "CONV3D", "TRANSPOSE_CONV2D", "MATMUL_T")
+_PART_TYPES = {dtype for dtype in DType if dtype.label.startswith(("fp4", "fp6", "fp8", "mx"))}
 _TAKE_LISTS = ("COND_IF", "WHILE_LOOP", "CUSTOM")
 
 
@@ -28,6 +34,19 @@ def split_block_scaled(graph: Graph) -> Graph:
 def is_widened(tensor: Tensor) -> bool:
     """Whether the split made this tensor, to hold a block-scaled operand of a contraction in fp32."""
     return tensor.name.endswith((":operand0", ":operand1"))
+
+
+def is_outside_tosa(operator: Operator) -> bool:
+    """Whether the split has left this operator, or one inside it, with types that TOSA does not allow it."""
+    graph = validation.graph_of(operator)
+    tensors = (tensor for each in graph.all_operators() for tensor in (*each.inputs, *each.outputs))
+    if not any(tensor.dtype in _PART_TYPES or is_widened(tensor) for tensor in tensors):
+        return False
+    try:
+        validation.requirements(graph)
+    except ValidationError:
+        return True
+    return False
 
 
 class _Splitter:

@@ -10,12 +10,16 @@ from tosa_core.contract.backend import Backend
 from tosa_core.errors import BackendError
 from tosa_core.graph import Graph, Operator
 from tosa_core.graph.recursion import Recursive, trampoline
+from tosa_core.passes.block_scaled import is_outside_tosa
 from tosa_core.runtime.custom import CustomOperators
 from tosa_core.runtime.results import as_tosa_error
 
 
 class Placement:
-    """Each operator goes to the first backend that accepts it. None stands for control flow that the host runs."""
+    """Each operator goes to the first backend that accepts it. None stands for control flow that the host runs.
+
+    A plugin is written for legal TOSA, so it is the last to be offered an operator that is not.
+    """
 
     def __init__(self, backends: Sequence[Backend], custom: CustomOperators) -> None:
         self._backends, self._custom = backends, custom
@@ -39,8 +43,10 @@ class Placement:
         if operator.kind == "CUSTOM":
             self._custom.function(operator)
             return self._custom
-        reasons = []
-        for backend in self._backends:
+        backends, reasons = self._backends, []
+        if not all(each.is_trusted for each in backends) and is_outside_tosa(operator):
+            backends = sorted(backends, key=lambda each: not each.is_trusted)
+        for backend in backends:
             reason = _refusal(backend, operator)
             if reason is None:
                 return backend
