@@ -225,6 +225,15 @@ def test_fuzz_stops_when_its_time_is_up_or_it_is_interrupted_and_sums_up(cli, mo
     assert ElementTree.parse("fuzz.xml").getroot().get("tests") == "1"
 
 
+def test_an_error_in_the_night_does_not_cost_the_summary(cli, model, device, tmp_path):
+    device("wrong")
+    (tmp_path / "blocked").touch()
+    done = cli("fuzz", *AT_CLAMP, "-o", "blocked", "--json", "--junit", "fuzz.xml")
+    summary = json.loads(done.out)
+    assert (done.code, summary["causes"][0]["saved"], "cannot make the folder" in summary["error"]) == (1, None, True)
+    assert ElementTree.parse("fuzz.xml").getroot().get("errors") == "1"
+
+
 def test_fuzz_finds_no_difference_and_shows_its_coverage(cli, backend, tmp_path):
     done = cli("fuzz", "-b", backend, "--count", 2 if backend == "cupy-emulated" else 12, "-o", tmp_path)
     assert (done.code, "0 failed, 0 skipped" in done.out, "times run, by type" in done.out) == (0, True, True), done.out

@@ -96,6 +96,14 @@ def test_search_takes_typing_prefers_an_exact_name_and_lets_the_keyboard_go(open
     page.keyboard.press("Tab")
     page.keyboard.press("ArrowDown")
     expect_open(page, "n10")
+    page.keyboard.press("Home")
+    page.keyboard.press("ArrowDown")
+    expect_open(page, "n9")
+    page.keyboard.press("End")
+    expect_open(page, "n10")
+    page.click("#chart rect.wrong")
+    page.keyboard.press("ArrowUp")
+    expect_open(page, "n12")
 
 
 def test_links_lead_to_the_worst_tensor_and_to_inputs_and_the_place_is_kept(opened, damaged):

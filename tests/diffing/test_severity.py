@@ -60,3 +60,11 @@ def test_places_are_put_in_words(index, words):
     wrong = np.zeros((1, 4, 4, 64), bool)
     wrong[index] = True
     assert in_words(wrong, is_image=True) == words
+
+
+def test_places_that_scattered_errors_miss_by_chance_are_not_named():
+    wrong = np.random.default_rng(0).random((1, 48, 48, 8)) < 0.005
+    assert not wrong.any((0, 2, 3)).all()
+    assert in_words(wrong, is_image=True) is None
+    wrong[..., :5] = False
+    assert in_words(wrong, is_image=True).endswith("channels 5 to 7 (axis 3)")

@@ -56,6 +56,7 @@ def test_each_graph_has_the_operator_and_the_type_aimed_at(kind, label, size):
         ({"operators": ["CONV"]}, "no operator 'CONV'"),
         ({"types": ["int7"]}, "no type 'int7'"),
         ({"profiles": ["int"], "operators": ["EXP"]}, "EXP is outside"),
+        ({"profiles": ["int"], "types": ["int8", "fp32"]}, "no operator on fp32"),
         ({"profiles": ["main"]}, "'main' is not one of"),
         ({"version": "2"}, "version must be"),
     ],

@@ -77,6 +77,7 @@ def test_raw_files_are_inputs_for_run_and_a_dump_for_diff(written, cli):
     assert "y: int8[2, 2] = 127 -1 -2 -128" in cli("run", "model.tosa", *inputs).out
     done = cli("diff", "model.tosa", *inputs, "--against", "out", "--map", "out/map.json")
     assert (done.code, "8 tensors compared, 8 right" in done.out) == (0, True), done.err
+    assert "match no tensor" not in done.out
     short = cli("run", "model.tosa", "-i", "f=out/input_1_w.bin", "--random-inputs")
     assert "has 2 bytes, and input 'f' fp32[3] needs 12" in short.err
 

@@ -12,7 +12,8 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Exit, Option
 
 from tosa_core import system
-from tosa_core.cli.terminal import duration, print_table, say
+from tosa_core.cli.terminal import complain, duration, print_table, say
+from tosa_core.errors import TosaError
 from tosa_core.graph.text import some_of
 
 if TYPE_CHECKING:
@@ -61,6 +62,11 @@ def follow(
                             print(f"{done:,} graphs, {failed:,} failed", flush=True)
             except KeyboardInterrupt:
                 summary.interrupted = True
+            except TosaError as error:  # such as a full disk, or a device that no longer starts
+                if not summary.counts["graphs"]:
+                    raise
+                summary.error = str(error)
+                complain(f"error: {error}")
         if junit:
             junit_file.write(summary.to_junit(f"tosa-core {name}"))
     if as_json:
@@ -68,7 +74,7 @@ def follow(
     else:
         _print_coverage(summary)
         _print_findings(summary)
-    code = 2 if summary.counts["unreadable"] else _INTERRUPTED if summary.interrupted else 0
+    code = 2 if summary.counts["unreadable"] or summary.error else _INTERRUPTED if summary.interrupted else 0
     raise Exit(1 if summary.has_findings else code)
 
 
@@ -106,7 +112,7 @@ def _print_findings(summary: Summary) -> None:
         say(f"Known, but not seen: {pattern}")
     counts = summary.counts
     others = "".join(f", {counts[name]:,} {name}" for name in ("known", "unreadable") if counts[name])
-    ending = "; interrupted" if summary.interrupted else ""
+    ending = "; interrupted" if summary.interrupted else "; stopped by an error" if summary.error else ""
     totals = f"{counts['failed']:,} failed, {counts['skipped']:,} skipped{others}{ending}"
     say(f"{counts['graphs']:,} graph{'s' * (counts['graphs'] != 1)} in {duration(summary.seconds)}: {totals}")
     for name in summary.idle:

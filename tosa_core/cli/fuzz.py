@@ -134,10 +134,11 @@ def fuzz(
         if keep and outcome.kept:
             save_case(outcome.kept, make_folder(keep) / file_name)
         if group and outcome.reproducer and outcome.is_first:
-            group.saved = str(output / file_name)
+            saved = str(output / file_name)
             again = ["fuzz", *engine, *aimed, "--seed", str(outcome.subject), "--count", "1"]
-            group.commands = [shlex.join(["tosa-core", *each]) for each in (["replay", group.saved, *engine], again)]
+            group.commands = [shlex.join(["tosa-core", *each]) for each in (["replay", saved, *engine], again)]
             _save(outcome.reproducer, group, output / file_name)
+            group.saved = saved
             kinds = ", ".join(operator.kind for operator in outcome.reproducer.case.graph.operators)
             say(f"seed {outcome.subject}: {group.kind} on {group.backend}: {kinds}; saved as {group.saved}")
         if outcome.undefined:

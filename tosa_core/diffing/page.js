@@ -81,6 +81,7 @@ function drawChart() {
     const at = event.clientX - chart.getBoundingClientRect().left, hit = bars[drawn.indexOf(event.target)];
     const near = bars.findLast((each) => Math.abs(each.centre - at) <= Math.max(step / 2, LEAST_BAR));
     choose((isWrong(hit) ? hit : near)?.row ?? Math.floor((at - CHART_MARGIN) / step));
+    byId("scroller").focus({ preventScroll: true }); // so that the arrow keys reach a bar that this one hides
   };
 }
 
@@ -220,8 +221,9 @@ byId("search").addEventListener("keydown", (event) => {
   if (event.key === "Enter") search(event.shiftKey ? -1 : 1);
 });
 byId("scroller").addEventListener("keydown", (event) => {
-  const step = { ArrowDown: 1, ArrowUp: -1 }[event.key];
-  if (step) event.preventDefault(), choose(chosen + step, "nearest");
+  const page = Math.floor(byId("scroller").clientHeight / ROW_HEIGHT), last = report.rows.length - 1;
+  const step = { ArrowDown: 1, ArrowUp: -1, PageDown: page, PageUp: -page, End: last, Home: -last }[event.key];
+  if (step) event.preventDefault(), choose(Math.min(Math.max(chosen + step, 0), last), "nearest");
 });
 byId("measure").onchange = window.onresize = drawChart;
 window.onhashchange = followAddress;

@@ -39,6 +39,9 @@ def goals_within(aim: Aim, floats: bool = True) -> tuple[Goal, ...]:
 
     if missing := [kind for kind in aim.operators if kind not in kinds]:
         raise InputError(f"{', '.join(missing)} is outside the profiles, extensions, types or backends aimed at")
+    labels = {label.removeprefix(SCALED_PREFIX) for goal in typed for label in goal.types}
+    if missing := [label for label in aim.types if label not in labels]:
+        raise InputError(f"no operator on {', '.join(missing)} is inside the rest of what is aimed at")
     if not typed:
         raise InputError("no operator is inside the profiles, extensions, types and backends aimed at")
     return tuple(sorted((*typed, *others), key=turn))

@@ -52,6 +52,7 @@ class Summary:
         self.fast_paths: Counter[str] = Counter()
         self.counts = dict.fromkeys(("graphs", "failed", "known", "skipped", "unreadable"), 0)
         self.interrupted = False
+        self.error: str | None = None  # that ended the campaign early
         self._tests: list[_Test] = []
 
     def add(self, outcome: Outcome) -> Group | None:
@@ -104,9 +105,10 @@ class Summary:
 
     def to_dict(self) -> dict[str, Any]:
         return {
-            "ok": not (self.has_findings or self.counts["unreadable"] or self.interrupted),
+            "ok": not (self.has_findings or self.counts["unreadable"] or self.interrupted or self.error),
             **self.counts,
             "interrupted": self.interrupted,
+            "error": self.error,
             "seconds": round(self.seconds, 3),
             "causes": list(map(asdict, self.groups.values())),
             "not_run": {test.name: test.message for test in self._tests if test.tag and not test.group},
@@ -125,6 +127,7 @@ class Summary:
     def to_junit(self, suite: str) -> bytes:
         """A test for each graph. One that fails for a known cause is skipped."""
         tests = self._tests + [_Test(f"{name} is tested", 0, "failure", "it ran no operator") for name in self.idle]
+        tests += [_Test("it runs to its end", 0, "error", self.error)] if self.error else []
         tags = Counter(test.tag for test in tests)
         totals = {"tests": len(tests), "failures": tags["failure"], "errors": tags["error"], "skipped": tags["skipped"]}
         attributes = {"name": suite, "time": f"{self.seconds:.3f}"} | {key: str(count) for key, count in totals.items()}

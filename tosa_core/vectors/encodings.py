@@ -58,7 +58,7 @@ def c_header(vector: Vector) -> Iterator[bytes]:
 def c_index(tables: Mapping[str, Sequence[Vector]]) -> str:
     """A header that includes all others and lists their arrays, so that one program can check any model."""
     lines = ["#pragma once", "#include <stddef.h>"]
-    lines += [f'#include "{vector.identifier}.h"' for vectors in tables.values() for vector in vectors]
+    lines += dict.fromkeys(f'#include "{vector.identifier}.h"' for vectors in tables.values() for vector in vectors)
     lines += ["", "typedef struct { const char *name; const void *data; size_t bytes; } tosa_vector;"]
     for role, vectors in tables.items():
         lines += [

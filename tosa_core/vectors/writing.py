@@ -41,8 +41,10 @@ def write_vectors(
     manifest: dict[str, Any] = {"format": encoding, "byte_order": "little", "order": "row-major"}
     tables: dict[str, list[Vector]] = {}
     for role, named in arrays.items():
+        # A layer that is an output has the output's file, since a dump may have each tensor only once.
+        written = {each.name: each for each in tables.get("output", ())}
         tables[role] = [
-            Vector(_identifier(role, place, name), name, tensors[name].dtype.bits, array)
+            written.get(name) or Vector(_identifier(role, place, name), name, tensors[name].dtype.bits, array)
             for place, (name, array) in enumerate(named.items())
         ]
         manifest[f"{role}s"] = entries = [_entry(each, tensors[each.name], suffix) for each in tables[role]]
@@ -51,16 +53,16 @@ def write_vectors(
                 entry["exact"] = vector.name not in inexact
             if role == "layer" and vector.name in makers:
                 entry |= {"operator": makers[vector.name].kind, "layer": makers[vector.name].layer}
-            with atomic_write(make_folder(folder) / entry["file"]) as file:
-                file.writelines(encode(vector))
+    vectors = {vector.identifier: vector for table in tables.values() for vector in table}
+    for identifier, vector in vectors.items():
+        with atomic_write(make_folder(folder) / (identifier + suffix)) as file:
+            file.writelines(encode(vector))
     if encoding == "c":
         write_text(folder / "vectors.h", c_index(tables))
-    names = {vector.identifier: vector.name for vectors in tables.values() for vector in vectors}
-    # A dump may have each tensor once, so an output that is among the layers too is mapped as an output.
-    once = {name: identifier for identifier, name in reversed(names.items())}
+    once = {vector.name: vector.identifier for vector in reversed(vectors.values())}  # an output may be an input
     write_json(folder / "map.json", {identifier: name for name, identifier in reversed(once.items())})
     write_json(folder / MANIFEST, manifest)
-    return len(names)
+    return len(vectors)
 
 
 def write_json(path: Path, content: Any) -> None:
