@@ -1,5 +1,5 @@
 """`tosa_core.accuracy`: how far a quantised model is from its float version, and which layer loses it.
 
 `pairing` finds each layer's float tensor and scale on the first sample. `measuring` then adds up sums over all samples,
-`sensitivity` follows single layers' errors to the outputs, and `diagnosis` ranks the layers and says why they lose.
+`sensitivity` tries the layers' errors on the outputs, and `diagnosis` ranks the layers and says why they lose.
 """

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
@@ -11,8 +11,8 @@ from tosa_core.accuracy_analysis import diagnosis
 from tosa_core.accuracy_analysis.boundary import Sample
 from tosa_core.accuracy_analysis.measuring import Meter, Totals
 from tosa_core.accuracy_analysis.pairs import Network, Pair
-from tosa_core.accuracy_analysis.report import Accuracy, Channel, Histograms, Layer, Output
-from tosa_core.accuracy_analysis.sensitivity import output_errors
+from tosa_core.accuracy_analysis.report import Accuracy, Channel, Histograms, Layer, Output, decibels
+from tosa_core.accuracy_analysis.sensitivity import Harm, output_harms
 from tosa_core.accuracy_analysis.sums import ACTUAL, COUNT, NOISE, PRODUCT, SATURATED, SIGNAL, Sums, magnitude
 from tosa_core.accuracy_analysis.topology import MOVES, PRODUCTS, arithmetic
 from tosa_core.graph import Operator
@@ -22,7 +22,7 @@ _QUARTER_OCTAVES_SHOWN = 96
 
 
 def ranked_layers(meter: Meter, totals: Totals, samples: Sequence[Sample]) -> list[Layer]:
-    """Faults come first, then the layers that harm the outputs most, and then those for which that was not tried."""
+    """Faults come first, and then the layers that harm the outputs most."""
     quantized, _, reference, _ = meter.prepared(samples[0])
     tensors = {pair: quantized.by_name[pair.tensor] for pair in meter.pairs if pair.tensor in totals.layers}
     paired, axes = set(tensors.values()), quantized.channel_axes()
@@ -31,25 +31,37 @@ def ranked_layers(meter: Meter, totals: Totals, samples: Sequence[Sample]) -> li
     pairs = [pair for pair in tensors if _does_work(pair, operators[pair])] or list(tensors)
     faults = diagnosis.faults({pair: sums[pair] for pair in pairs if reference.by_name[pair.reference].dtype.is_float})
     repeats = diagnosis.repeats(sums)
-    suspicions = {pair: diagnosis.suspicion(sums[pair]) for pair in pairs}
+    suspicions = {pair: diagnosis.suspicion(pair, sums[pair]) for pair in pairs}
     order = sorted(pairs, key=lambda pair: (-faults.get(pair, 0), pair in repeats, -suspicions[pair]))
-    harms = output_errors(meter, samples, [pair for pair in order if pair in faults or pair not in repeats], sums)
-    faults = diagnosis.harmful(faults, harms, sums)
-    order.sort(key=lambda pair: (pair not in faults, -harms.get(pair, -1), pair in repeats, -suspicions[pair]))
+    suspects = [pair for pair in order if pair in faults or pair not in repeats]
+    squares = diagnosis.squares_of_outliers({pair: sums[pair] for pair in suspects}, repeats)
+
+    def ranked(harms: Mapping[Pair, Harm]) -> list[Pair]:
+        blames = {pair: harm.noise for pair, harm in harms.items()}
+        for square, source in squares.items():
+            if square in harms and source in harms:
+                blames[source] += harms[square].noise
+        return sorted(order, key=lambda pair: (pair not in faults, -blames.get(pair, -1), pair in repeats))
+
+    harms = output_harms(meter, samples, suspects, sums, ranked)
+    alone = {pair: harm.noise for pair, harm in harms.items() if harm.is_alone}
+    faults = diagnosis.harmful(faults, alone, sums)
     layers = {
-        pair: _layer(pair, sums[pair], quantized, operators[pair], axes[tensors[pair]], harms.get(pair), pair in faults)
+        pair: _layer(pair, sums[pair], quantized, operators[pair], axes[tensors[pair]], alone.get(pair), pair in faults)
         for pair in pairs
     }
-    for rank, pair in enumerate(order, 1):
-        layer = layers[pair]
-        layer.rank = rank
-        if (
-            layer.cause == "outliers"
-            and (source := layers.get(diagnosis.source_of_outliers(pair, sums, repeats))) is not layer
-            and source
-        ):
-            layer.explanation += f". They come from {source.title}, at {source.peak:.3g} against {source.median:.2g}"
+    for square, source in squares.items():
+        _link(layers[source], layers[square])
+    for rank, pair in enumerate(ranked(harms), 1):
+        layers[pair].rank = rank
     return list(layers.values())
+
+
+def _link(source: Layer, square: Layer) -> None:
+    """A square loses most of what it does because of the outliers that it is given, so their layer answers for both."""
+    alone = "" if square.output_snr is None else f", and alone leaves the outputs at {decibels(square.output_snr)}"
+    source.explanation += f". Its rank counts {square.title} too, which squares them{alone}"
+    square.explanation += f". They are the squares of those in {source.title}"
 
 
 def _does_work(pair: Pair, operators: Sequence[Operator]) -> bool:

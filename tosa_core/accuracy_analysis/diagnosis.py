@@ -44,10 +44,19 @@ def noise_by_channel(sums: Sums) -> Array:
     return np.asarray(own_noise(sums) / np.maximum(signals, max(float(np.median(signals)) / 100, 1e-30)))
 
 
-def suspicion(sums: Sums) -> float:
-    """Outliers flatter the ratio of a whole tensor, and quiet channels malign it, so this lies between the two."""
+def rounded_to_zero(pair: Pair, sums: Sums) -> tuple[float, float]:
+    """The share of the values that vanish, and their share of the sum of all sizes."""
+    return sums.below(pair.encoding.scale / 2 if pair.encoding else 0)
+
+
+def suspicion(pair: Pair, sums: Sums) -> float:
+    """Outliers flatter the ratio of a whole tensor, and quiet channels malign it, so this lies between the two.
+
+    Values that round to zero all err the same way, so a sum of them, as after a softmax, is far worse than any one.
+    """
     whole = own_noise(sums).sum() / max(sums.total(SIGNAL), 1e-30)
-    return float(np.sqrt(min(whole, 1e6) * np.minimum(noise_by_channel(sums), 1).mean()))
+    noise = float(np.sqrt(min(whole, 1e6) * np.minimum(noise_by_channel(sums), 1).mean()))
+    return max(noise, rounded_to_zero(pair, sums)[1] ** 2)
 
 
 def excess_by_channel(pair: Pair, sums: Sums) -> Array:
@@ -84,7 +93,7 @@ def harmful(found: Mapping[Pair, float], harms: Mapping[Pair, float], sums: Mapp
     return {
         pair: times
         for pair, times in found.items()
-        if (harms[pair] >= least if pair in harms else suspicion(sums[pair]) > _SLIGHT)
+        if (harms[pair] >= least if pair in harms else suspicion(pair, sums[pair]) > _SLIGHT)
     }
 
 
@@ -103,11 +112,11 @@ def repeats(sums: Mapping[Pair, Sums]) -> dict[Pair, Pair]:
     return found
 
 
-def source_of_outliers(pair: Pair, sums: Mapping[Pair, Sums], repeated: Mapping[Pair, Pair]) -> Pair:
-    """A square only magnifies the outliers that it is given."""
-    source = pair.sources[0] if pair.power > 1 else pair
-    source = repeated.get(source, source)
-    return source if source in sums and _has_outliers(sums[source]) else pair
+def squares_of_outliers(sums: Mapping[Pair, Sums], repeated: Mapping[Pair, Pair]) -> dict[Pair, Pair]:
+    """The layers that square an earlier one's outliers, as a normalisation does, each with that layer."""
+    coarse = [pair for pair in sums if explained(pair, sums[pair], False)[0] == "outliers"]
+    sources = {pair: repeated.get(pair.sources[0], pair.sources[0]) for pair in coarse if pair.power > 1}
+    return {square: source for square, source in sources.items() if source in coarse}
 
 
 def _interpolates(pair: Pair) -> bool:
@@ -136,17 +145,20 @@ def explained(pair: Pair, sums: Sums, is_fault: bool) -> tuple[str, str]:
     peak, median, step, (low, high) = float(sums.peaks.max()), sums.median, pair.encoding.scale, pair.encoding.ends
     has_outliers = _has_outliers(sums)
     reach = f"values reach {peak:.3g}{_where(sums.peaks**2)}"
+    count, size = rounded_to_zero(pair, sums)
+    coarse = f"{reach} against a median of {median:.2g}, which makes each step {step:.3g}"
+    if count > 0.5 and size > 0.02:
+        coarse += f", so {count:.0%} of them, with {size:.0%} of their total size, round to zero"
     if saturation > rounding:
         share = sums.total(SATURATED) / sums.total(COUNT)
-        beyond = f"{100 * share:.2g}% of the values lie outside its range of {low:.3g} to {high:.3g}"
         if has_outliers and share < 0.01:
-            return (
-                "outliers",
-                f"{reach} against a median of {median:.2g}, which makes each step {step:.3g}, and the largest saturate",
-            )
-        return "saturation", f"{beyond}, and {reach}"
+            return "outliers", f"{coarse}, and the largest saturate"
+        return (
+            "saturation",
+            f"{100 * share:.2g}% of the values lie outside its range of {low:.3g} to {high:.3g}, and {reach}",
+        )
     if has_outliers and step > median / 20 and peak > max(-low, high) / 8:
-        return "outliers", f"{reach} against a median of {median:.2g}, which makes each step {step:.3g}"
+        return "outliers", coarse
     if 0 < peak < max(-low, high) / 4:
         return "unused range", f"its range is {low:.3g} to {high:.3g}, but {reach.replace('reach', 'reach only')}"
     return "rounding", f"steps of {step:.2g}, against a median of {median:.2g}"

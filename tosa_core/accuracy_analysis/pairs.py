@@ -63,12 +63,12 @@ class Network(Topology):
 
     def __init__(self, graph: Graph, backends: Sequence[Backend], options: Options, custom: Custom) -> None:
         super().__init__(graph)
-        self._runner, self._is_large = Runner(backends, options, custom, noisy_scratch=False), is_large(graph)
+        self.runner, self._is_large = Runner(backends, options, custom, noisy_scratch=False), is_large(graph)
         self._runners: dict[tuple[Tensor, ...], Runner] = {}
 
     def run(self, part: Case, check: bool = True, keep: bool = True) -> dict[Tensor, Array]:
         """A small graph's compiled parts are kept for the next sample."""
-        runner = self._runner.apart()
+        runner = self.runner.apart()
         if keep and not self._is_large:
             runner = self._runners.setdefault((*part.graph.inputs, *part.graph.outputs), runner)
         return runner.run(part, True, check)

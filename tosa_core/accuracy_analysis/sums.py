@@ -47,6 +47,15 @@ class Sums:
         place = 1 + int(counts.searchsorted(counts[-1] / 2))
         return (magnitude(place) + magnitude(place + 1)) / 2
 
+    def below(self, limit: float) -> tuple[float, float]:
+        """The share of the values other than zero that are smaller than `limit`, and their share of all sizes."""
+        places = np.flatnonzero(self.magnitudes[1:]) + 1
+        counts, sizes = self.magnitudes[places], np.array([magnitude(int(each)) for each in places]) * 2 ** (1 / 8)
+        small = sizes < limit
+        return float(counts[small].sum() / (counts.sum() or 1)), float(
+            counts[small] @ sizes[small] / (counts @ sizes or 1)
+        )
+
 
 def magnitude(place: int) -> float:
     """The least value in that quarter octave."""
