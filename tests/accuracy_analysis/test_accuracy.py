@@ -61,10 +61,16 @@ DAMAGE = {
     "second weights": [
         (lambda w: np.rint(w / 32) * 32, "coarse weights"),
         (lambda w: w[:, ::-1], "wrong weights"),
+        (lambda w: w // 2, None),
         (in_channel_two(np.negative), None),
         (in_channel_two(np.zeros_like), "wrong weights"),
     ],
-    "first bias": [(lambda bias: bias + 0.3, None), (in_channel_two(lambda bias: bias + 0.3), None)],
+    "first weights": [(np.zeros_like, "wrong weights")],
+    "first bias": [
+        (np.zeros_like, None),
+        (lambda bias: bias + 0.3, None),
+        (in_channel_two(lambda bias: bias + 0.3), None),
+    ],
     "second bias": [(in_channel_two(lambda bias: bias - 0.3), "wrong offset"), (lambda bias: 3 * bias, None)],
     "first factor": [(lambda m: 2 * m, "wrong scale"), (in_channel_two(lambda m: m / 2), None)],
     "second factor": [(lambda m: 0.5 * m, "wrong scale")],
@@ -82,6 +88,38 @@ def test_a_damaged_layer_is_named_first(networks, place, change, cause):
     assert worst.tensor == place.split()[0] and worst.fault and cause in (None, worst.cause)
     if "in_channel_two" in getattr(change, "__qualname__", ""):
         assert worst.worst_channels[0].index == 2
+
+
+def test_two_wrong_multipliers_are_both_named_and_no_other_layer(networks):
+    gains = {"first factor": 2, "sum factor": 0.7}
+    made = networks(damage=lambda name, values: values * gains.get(name, 1))
+    report = tosa_core.accuracy(made.graph, made.integers[0], made.reference)
+    faults = {each.tensor: float(each.explanation.split()[3]) for each in report.layers if each.fault}
+    assert faults == pytest.approx({"first": 2, "sum": 0.7}, rel=0.02)
+    for layer in report.layers:
+        assert layer.scale == pytest.approx(made.encoding(layer.reference)[0], rel=0.02)
+
+
+def test_a_wrong_multiplier_on_one_operand_of_a_sum_is_told_from_one_in_that_operand(networks):
+    made = networks(damage=lambda name, values: 3 * values if name == "wide0 factor" else values)
+    worst = tosa_core.accuracy(made.graph, made.integers[0], made.reference).worst
+    assert (worst.tensor, worst.explanation) == ("sum", "it takes 'second' at 3 times its value")
+
+
+def test_a_bias_shows_the_scale_of_its_own_input_where_a_residual_joins_the_same_layer():
+    rng = np.random.default_rng(0)
+    weights, bias = rng.integers(-127, 128, (8, 1, 1, 8)), rng.integers(1000, 5000, 8)
+    weights[:, 0, 0, 0] = 127
+    b = tosa_core.Builder()
+    skip, x = (b.input(name, "fp32", (1, 6, 6, 8)) for name in ("skip", "x"))
+    reference = b.build(b.add(skip, b.conv2d(x, np.float32(weights / 256), np.float32(bias / 256 / 50))))
+    b = tosa_core.Builder()
+    skip, x = (b.input(name, "int8", (1, 6, 6, 8)) for name in ("skip", "x"))
+    wide = b.rescale(skip, scale=256 * 50 / 20, out="int32")
+    graph = b.build(b.rescale(b.add(wide, b.conv2d(x, np.int8(weights), np.int32(bias))), scale=1e-3, out="int8"))
+    report = tosa_core.accuracy(graph, list(rng.integers(-128, 128, (2, 1, 6, 6, 8), np.int8)), reference)
+    assert [each.scale for each in report.layers[:2]] == pytest.approx([1 / 20, 1 / 50], rel=0.01)
+    assert not report.worst.fault and not report.notes
 
 
 def test_outliers_are_blamed_with_their_channel(networks):

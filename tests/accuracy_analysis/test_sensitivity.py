@@ -52,7 +52,7 @@ def test_the_layer_whose_outliers_are_squared_ranks_before_the_square(normalisat
 
 def test_later_layers_keep_to_their_ranges_in_a_trial(normalisation):
     """Unbounded, the root of a total that is rounded to zero would be thousands of times too large."""
-    assert all(-3 < layer.output_snr for layer in normalisation().ranked[:3])
+    assert all(layer.output_snr > -3 for layer in normalisation().ranked[:3])
 
 
 def test_compiled_trials_give_the_same_figures(normalisation, monkeypatch):

@@ -17,6 +17,7 @@ from tosa_core.accuracy_analysis.boundary import Sample
 from tosa_core.accuracy_analysis.measuring import SAMPLE_ERRORS, Meter, Side, Totals
 from tosa_core.accuracy_analysis.pairing import Pairing
 from tosa_core.accuracy_analysis.pairs import Pair
+from tosa_core.accuracy_analysis.reconciling import reconcile
 from tosa_core.accuracy_analysis.report import AccuracyReport
 from tosa_core.accuracy_analysis.topology import Topology
 from tosa_core.api import GraphSource, as_graph, checked_options
@@ -160,15 +161,21 @@ class Analysis:
             quantized, case, reference, _ = self._meter(sides, inputs).prepared(sample)
             return Pairing(quantized, reference, inputs, case.given, pinned)
 
-        pairing = paired([])
+        def solved() -> Pairing:
+            pairing = paired([])
+            if reconcile(pairing.pairs, lambda: self._meter(sides, pairing.pairs).extremes(sample)):
+                return paired(
+                    [each for each in pairing.pairs if each.correction or (each.encoding and each.encoding.is_solved)]
+                )
+            return pairing
+
+        pairing = solved()
         if unknown := [each.tensor for each in to_quantize if each.encoding and each.encoding.origin == "guessed"]:
             raise InputError(
                 f"the model has no scale for input {unknown[0]!r}, and its layers do not show one. "
                 "Give its integers, or scales={NAME: (scale, zero_point)} or --scale NAME=SCALE,ZERO_POINT"
             )
-        pairing = paired([]) if to_quantize else pairing
-        if corrected := [each for each in pairing.pairs if each.correction]:  # the scales that followed from those
-            pairing = paired(corrected)
+        pairing = solved() if to_quantize else pairing  # the sample's integers were made with the guess
         if len(pairing.pairs) == len(inputs):
             raise InputError("no layer of the model matches one of its reference. Are they the same network?")
         return pairing.pairs, pairing.unpaired

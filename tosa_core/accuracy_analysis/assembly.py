@@ -41,7 +41,9 @@ def ranked_layers(meter: Meter, totals: Totals, samples: Sequence[Sample]) -> li
         for square, source in squares.items():
             if square in harms and source in harms:
                 blames[source] += harms[square].noise
-        return sorted(order, key=lambda pair: (pair not in faults, -blames.get(pair, -1), pair in repeats))
+        # A gross fault gives later layers odd inputs, on which they may seem a little out of line too.
+        gross = {pair for pair, times in faults.items() if 2 * times >= max(faults.values())}
+        return sorted(order, key=lambda pair: (pair not in gross, pair not in faults, -blames.get(pair, -1)))
 
     harms = output_harms(meter, samples, suspects, sums, ranked)
     alone = {pair: harm.noise for pair, harm in harms.items() if harm.is_alone}

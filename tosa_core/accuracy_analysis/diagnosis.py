@@ -19,6 +19,7 @@ from tosa_core.accuracy_analysis.sums import (
     SIGNAL,
     Sums,
 )
+from tosa_core.accuracy_analysis.weights import SOUND_NOISE, UNRELATED_NOISE
 from tosa_core.graph.dtypes import Array
 
 # Excess error is the part that rounding and saturation do not explain. Sound 8-bit weights leave some: about a step,
@@ -31,7 +32,6 @@ _HARMLESS = 1e-4  # of the harm that the worst layer does to the outputs
 _SLIGHT = 2e-3  # noise, as a share of the signal
 _OUTLIER = 30  # times the median
 _FEW_LEVELS = 32
-_SOUND_WEIGHTS = 0.001  # the most noise in them, as a share of their energy
 
 
 def own_noise(sums: Sums) -> Array:
@@ -134,7 +134,7 @@ def _has_outliers(sums: Sums) -> bool:
 
 def explained(pair: Pair, sums: Sums, is_fault: bool) -> tuple[str, str]:
     """The likely cause, as a keyword and as a sentence."""
-    if pair.correction and not (pair.weights and statistics.median(pair.weights.noise) > _SOUND_WEIGHTS):
+    if pair.correction and (not pair.weights or pair.weights.are_sound):
         return "wrong scale", pair.correction
     rounding, saturation, excess = map(sums.total, (ROUNDING, SATURATION, EXCESS))
     if pair.encoding is None:
@@ -174,9 +174,9 @@ def _arithmetic(pair: Pair, sums: Sums, is_fault: bool) -> tuple[str, str]:
             each[channel] if local else statistics.median_high(each) for each in (weights.noise, weights.levels)
         )
         size = f"{100 * noise**0.5:.1f}% from the float ones{where if local else ''}"
-        if noise > 0.3 or (noise > _SOUND_WEIGHTS and levels > _FEW_LEVELS):
+        if noise > UNRELATED_NOISE or (noise > SOUND_NOISE and levels > _FEW_LEVELS):
             return "wrong weights", f"the weights are {size}"
-        if noise > _SOUND_WEIGHTS or not is_fault:
+        if noise > SOUND_NOISE or not is_fault:
             return "coarse weights", f"the weights take {levels:g} levels in a channel, and are {size}"
     if _interpolates(pair):
         share = (excess.sum() / max(sums.total(EXPECTED), 1e-30)) ** 0.5
@@ -185,7 +185,8 @@ def _arithmetic(pair: Pair, sums: Sums, is_fault: bool) -> tuple[str, str]:
     offset = sums.channels[OFFSET, channel] / counts[channel] / pair.encoding.scale
     if is_fault and abs(offset) > 0.93 * steps and counts[channel] > 1:
         side = "high" if offset > 0 else "low"
-        return "wrong offset", f"results are {abs(offset):.3g} steps too {side}{where}, as from a wrong bias"
+        culprit = ("bias" if pair.weights else "constant") + " or zero point" * (not where)
+        return "wrong offset", f"results are {abs(offset):.3g} steps too {side}{where}, as from a wrong {culprit}"
     text = f"results are up to {steps:.1f} steps from the float layer's on the same inputs{where}"
     return ("wrong arithmetic" if is_fault else "coarse constants"), text
 

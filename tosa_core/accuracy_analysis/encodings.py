@@ -27,11 +27,11 @@ class Encoding:
     limits: tuple[int, int]
     origin: str  # "file", "inputs" or "bias" if that settles the scale; or "derived", "fitted" or "guessed"
     extremes: tuple[float, float] | None = None  # of the real values in the first sample
-    usual_usage: float = 0.85  # the share of their ranges that the layers before it use in that sample
+    is_solved: bool = False  # its scale suits all layers together, so no one layer changes it
 
     @property
     def is_settled(self) -> bool:
-        return self.origin in ("file", "inputs", "bias")
+        return self.is_solved or self.origin in ("file", "inputs", "bias")
 
     @property
     def ends(self) -> tuple[float, float]:
@@ -56,16 +56,11 @@ class Encoding:
         """The nearest multiples of the scale, in range or not."""
         return np.asarray(np.rint(values * np.float32(1 / self.scale)) * np.float32(self.scale))
 
-    def usage(self, gain: float = 1, shift: float = 0) -> float:
-        """The share of the range that the values need, with the scale times `gain` and the zero point shifted."""
-        rooms = (limit - self.zero_point - shift for limit in self.limits)
-        shares = (value / room for value, room in zip(self.extremes or (0, 0), rooms, strict=True) if abs(room) > 8)
-        return max(shares, default=0) / (self.scale * gain)
-
-    def misfit(self, gain: float = 1, shift: float = 0) -> float:
-        """How unlike a calibrated range it would then be."""
-        usage = self.usage(gain, shift)
-        return abs(math.log(usage / self.usual_usage)) + max(0, math.log(usage)) if 0 < usage < math.inf else 0
+    def usage(self, extremes: tuple[float, float]) -> float:
+        """The share of the range that values between these need."""
+        rooms = (limit - self.zero_point for limit in self.limits)
+        shares = (value / room for value, room in zip(extremes, rooms, strict=True) if abs(room) > 8)
+        return max(shares, default=0) / self.scale
 
 
 class Layout(NamedTuple):
@@ -130,7 +125,8 @@ def fitted(integers: Array, values: Array, zero_point: float | None, limits: tup
     encoding = Encoding(scale, zero_point, limits, "fitted", extremes)
     if not 1e-30 < scale < 1e30 or unexplained(encoding.real(integers), encoding.clipped(values)) > 0.8:
         # The integers tell nothing, so the range is taken as calibration would have set it.
-        encoding.scale = (max(extremes[1], 0) - min(extremes[0], 0)) / (limits[1] - limits[0]) or 1
+        finite = values[np.abs(values) < 1e30]
+        encoding.scale = float(finite.max(initial=0) - finite.min(initial=0)) / (limits[1] - limits[0]) or 1
     return encoding
 
 

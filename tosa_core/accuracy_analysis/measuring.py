@@ -142,6 +142,15 @@ class Meter:
                 held[pair] = actual
             yield Step(pair, actual, pair.layout.back(real, actual.shape), expected)
 
+    def extremes(self, sample: Sample) -> dict[Pair, tuple[float, float]]:
+        """Of each layer's values in the float graph, as far as a CLAMP after it lets them matter."""
+        _, _, reference, case = self.prepared(sample)
+        tensors, found = [reference.by_name[pair.reference] for pair in self.pairs], {}
+        for pair, tensor, array in zip(self.pairs, tensors, Cursor(reference, tensors).values(case.given), strict=True):
+            low, high = reference.clamped_to(tensor)
+            found[pair] = max(low, float(array.min(initial=0))), min(high, float(array.max(initial=0)))
+        return found
+
     def measure(self, sample: Sample) -> Totals:
         quantized, _, reference, _ = self.prepared(sample)
         axes, totals = self._cursors(quantized, reference)[2], Totals(1)

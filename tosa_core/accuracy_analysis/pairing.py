@@ -8,18 +8,19 @@ from __future__ import annotations
 
 import collections
 import contextlib
+import functools
 import math
-import statistics
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 import numpy as np
 
-from tosa_core.accuracy_analysis.corrections import FIT_ERROR, Correction, Corrector, excess, find_correction
+from tosa_core.accuracy_analysis.corrections import Correction, Trial, excess, find_correction
 from tosa_core.accuracy_analysis.encodings import Encoding, file_encoding, fitted, sampled
 from tosa_core.accuracy_analysis.matching import Candidate, Encoder, Match, best_match, candidates
 from tosa_core.accuracy_analysis.pairs import Cursor, Network, Pair
-from tosa_core.accuracy_analysis.scales import derived_scale
+from tosa_core.accuracy_analysis.relations import derived_relations, fitted_relations
+from tosa_core.accuracy_analysis.scales import scale_formulas
 from tosa_core.accuracy_analysis.topology import KEEP_SCALE, is_quantized, size_of
 from tosa_core.accuracy_analysis.weights import Side, compare_weights
 from tosa_core.arrays.conversion import caller_dtype
@@ -29,11 +30,12 @@ from tosa_core.graph import Operator, Tensor
 from tosa_core.graph.dtypes import Array, DType
 
 _MOST_OPERATORS = 200  # in a layer, with the unpaired ones before it
+_IMBALANCE_BY_CHANCE = 8  # in steps, since one sample need not reach the ends of a range
 _SCALE_WITH_INPUT = frozenset({"AVG_POOL2D", "CONCAT", "MUL", "PRODUCT", "REDUCE_MAX", "REDUCE_SUM", "RESIZE", "SUB"})
 
 
 class Pairing:
-    """`pairs` has the inputs and then the layers. `pinned` are the corrected ones of an earlier pairing."""
+    """`pairs` has the inputs and then the layers. `pinned` are an earlier pairing's, with their scales solved."""
 
     def __init__(
         self, quantized: Network, reference: Network, inputs: Sequence[Pair], given: Values, pinned: Sequence[Pair] = ()
@@ -45,8 +47,6 @@ class Pairing:
         self._paired = {quantized.by_name[each.tensor]: each for each in inputs}
         self._taken: set[Tensor] = set()
         self._values = {tensor.name: array.view(caller_dtype(tensor)) for tensor, array in given.items()}
-        self._usages = collections.deque([0.85], 64)
-        self._corrector = Corrector()
         layers = quantized.layers()
         known = {*layers, *quantized.graph.inputs}
         self._readers: dict[str, set[Tensor]] = collections.defaultdict(set)  # the layers that have yet to read each
@@ -123,7 +123,7 @@ class Pairing:
             return None
         pair = Pair(tensor.name, match.candidate.tensor.name, match.layout, match.encoding, sources)
         if pinned := self._pinned.get(tensor.name):
-            pair.correction = pinned.correction
+            pair.correction, pair.slack = pinned.correction, pinned.slack
         if not pair.encoding or shared:
             return pair
         kinds = quantized.arithmetic(operators)
@@ -140,12 +140,10 @@ class Pairing:
             pair.power = 1 + any(each.kind == "MUL" and each.inputs[0] is each.inputs[1] for each in float_operators)
         pair.has_table = "TABLE" in kinds
         is_derivable = kinds == reference.arithmetic(float_operators) and all(each.encoding for each in sources)
-        if is_derivable:
-            _derive_scale(pair, sides)
-        if self._check_sources(pair, actual, encoder, match) and is_derivable:
-            _derive_scale(pair, sides)
-        pair.encoding.usual_usage = statistics.median(self._usages)
-        self._usages.append(min(pair.encoding.usage(), 1) or 1)
+        formulas = scale_formulas(*sides, pair.weights) if is_derivable else []
+        trial = functools.partial(self._trial, pair, actual, encoder)
+        self._check_sources(pair, actual, encoder, match, trial, bool(formulas))
+        pair.relations = derived_relations(pair, formulas) or fitted_relations(pair, sampled(actual), trial, encoder)
         if pair.power and not pair.encoding.is_settled and any(each.is_guessed for each in sources):
             pair.encoding.origin = "guessed"
         return pair
@@ -187,41 +185,42 @@ class Pairing:
             own = fitted(integers, values, votes[0][0] if written is None else written, limits)
             # Where writer and reader disagree, the right zero point is the one that the range was calibrated for.
             shift = votes[0][0] - own.zero_point
-            if shift and (votes[0][1] > 1 or _imbalance(own, shift) <= 2 * _imbalance(own, 0)):
+            if shift and (votes[0][1] > 1 or _imbalance(own, shift) <= 2 * _imbalance(own, 0) + _IMBALANCE_BY_CHANCE):
                 own.zero_point += shift
             return own
 
         return encoder
 
-    def _check_sources(self, pair: Pair, actual: Array, encoder: Encoder, match: Match) -> bool:
-        """Corrects the encoding of a source where this layer shows it to be wrong, and then fits the layer again."""
+    def _trial(
+        self, pair: Pair, actual: Array, encoder: Encoder, source: Pair, encoding: Encoding | None
+    ) -> tuple[float, Array]:
         other, integers = self._reference.by_name[pair.reference], sampled(actual)
+        sources = [replace(each, encoding=encoding) if each.owner is source.owner else each for each in pair.sources]
+        expected = self._reference.evaluate([other], self._known(sources))[other]
+        own = encoder(integers, values := sampled(pair.layout.back(expected, actual.shape)))
+        return excess(integers, values, own) if own else math.inf, values
 
-        def trial(source: Pair, encoding: Encoding | None) -> tuple[float, Array]:
-            sources = [
-                replace(each, encoding=encoding) if each.owner is source.owner else each for each in pair.sources
-            ]
-            expected = self._reference.evaluate([other], self._known(sources))[other]
-            own = encoder(integers, values := sampled(pair.layout.back(expected, actual.shape)))
-            return excess(integers, values, own) if own else math.inf, values
-
-        first, correction = pair.sources[0], None
-        if pair.weights and (pair.weights.input_scale or not first.is_guessed):
-            if pair.weights.input_scale and first.encoding and not first.encoding.is_settled:
-                gain = pair.weights.input_scale / first.encoding.scale
-                correction = Correction(first, gain) if gain > 1 or first.encoding.usage(gain) < 2 else None
-        elif pair.encoding and any(each.encoding and each.encoding.origin != "file" for each in pair.sources):
+    def _check_sources(
+        self, pair: Pair, actual: Array, encoder: Encoder, match: Match, trial: Trial, is_derived: bool
+    ) -> None:
+        """Gives a source the encoding at which this layer takes it, and then fits the layer again."""
+        integers, weights, correction = sampled(actual), pair.weights, None
+        first = next((each for each in pair.sources if weights and each.tensor == weights.source), pair.sources[0])
+        has_guess = any(each.is_guessed for each in pair.sources)
+        if weights and weights.input_scale:
+            if first.encoding and not first.encoding.is_settled:
+                correction = Correction(first, weights.input_scale / first.encoding.scale)
+        elif weights and (not has_guess or weights.lacks_bias or weights.are_unrelated):
+            return
+        elif pair.encoding and (has_guess or not is_derived):
             error = excess(integers, match.values, pair.encoding)
-            if error > (0.05 if pair.has_table or any(each.is_guessed for each in pair.sources) else 0.3):
+            if error > (0.05 if pair.has_table or has_guess else 0.3):
                 correction = find_correction(pair, actual, error, trial)
-        if correction:
-            self._corrector.apply(pair, correction, "bias" if pair.weights and pair.weights.input_scale else "fitted")
-            for earlier in (each for each in self.pairs if each.power and len(each.sources) == 1):
-                is_stale = earlier.sources[0].owner is correction.source.owner and abs(correction.gain - 1) <= FIT_ERROR
-                earlier.slack /= correction.gain**earlier.power if is_stale else 1
+        if correction and first.encoding:
+            correction.apply("bias" if weights and weights.input_scale else "fitted")
             is_slight = abs(correction.gain - 1) < 0.01 and not correction.shift
-            pair.encoding = encoder(integers, match.values if is_slight else trial(first, first.encoding)[1])
-        return correction is not None
+            match_values = match.values if is_slight else trial(first, first.encoding)[1]
+            pair.encoding = encoder(integers, match_values)
 
 
 def _share_scale(sources: Sequence[Pair]) -> None:
@@ -232,16 +231,10 @@ def _share_scale(sources: Sequence[Pair]) -> None:
             encoding.scale, encoding.zero_point, encoding.origin = known.scale, known.zero_point, "derived"
 
 
-def _derive_scale(pair: Pair, sides: tuple[Side, Side]) -> None:
-    scales = {sides[0].topology.by_name[each.tensor]: each.encoding.scale for each in pair.sources if each.encoding}
-    is_open = pair.encoding is not None and not pair.encoding.is_settled and not pair.correction
-    if pair.encoding and is_open and (scale := derived_scale(*sides, scales, pair.weights)):
-        pair.encoding.scale, pair.encoding.origin = scale, "derived"
-
-
 def _imbalance(encoding: Encoding, shift: float) -> float:
     """How far the real values would lie from where calibration puts them, in steps, with the zero point shifted."""
     assert encoding.extremes is not None
     low, high = (value / encoding.scale + encoding.zero_point + shift for value in encoding.extremes)
     below, above = low - encoding.limits[0], encoding.limits[1] - high
-    return abs(below) if encoding.extremes[0] == 0 else abs(below - above)
+    # The zeros of a ReLU lie at the very end of the range in every sample, so they tell far more.
+    return 8 * abs(below) if encoding.extremes[0] == 0 else abs(below - above)

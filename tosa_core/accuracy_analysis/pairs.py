@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 import numpy as np
 
@@ -21,6 +23,18 @@ from tosa_core.graph import Graph, Tensor
 from tosa_core.graph.dtypes import Array
 
 
+class Relation(NamedTuple):
+    """What one layer's constants say about scales: the product of these powers of them is `product`."""
+
+    powers: dict[Encoding, float]
+    product: float
+
+    @property
+    def error(self) -> float:
+        """The logarithm of the factor by which the scales as they stand miss it."""
+        return sum(power * math.log(each.scale) for each, power in self.powers.items()) - math.log(self.product)
+
+
 @dataclass(eq=False)
 class Pair:
     """Tensors go by name, so that a pair holds for samples of other shapes, and in other processes."""
@@ -32,10 +46,11 @@ class Pair:
     sources: list[Pair] = field(default_factory=list, repr=False)  # what the layer reads; none if that is not paired
     weights: Weights | None = None
     power: int = 0  # if scaling a source scales the result, by this power of the factor
+    relations: list[Relation] = field(default_factory=list, repr=False)
     slack: float = 1  # a gain too slight to tell from an error in the scales found, which it is not blamed for
     has_table: bool = False
     rescales: bool = True  # whether it has a multiplier or a table of its own, which could be wrong
-    correction: str | None = None  # how the layers that read it disagree with it about its encoding
+    correction: str | None = None  # how it disagrees with the other layers about an encoding
 
     @property
     def owner(self) -> Pair:

@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+import collections
+import itertools
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
@@ -12,62 +15,80 @@ from tosa_core.graph import Operator, Tensor
 from tosa_core.graph.dtypes import Array
 
 _LINEAR = KEEP_SCALE | {"ABS", "ADD", "AVG_POOL2D", "CONCAT", "MAXIMUM", "MINIMUM", "NEGATE", "REDUCE_SUM", "SUB"}
+# A constant of fewer values fits at any scale, even if it was rounded badly or stands in for a mask's infinity.
+_LEAST_ADDEND_LEVELS = 16
+_MOST_FORMULAS = 64
 
 
-def derived_scale(
-    quantized: Side, reference: Side, sources: Mapping[Tensor, float], weights: Weights | None
-) -> float | None:
-    """Of the last operator's result, if the two sides do the same arithmetic. None if an operator hides it."""
-    scales = {tensor: np.array(scale) for tensor, scale in sources.items()}
-    varying = quantized.topology.varying
+class Formula(NamedTuple):
+    """A scale: the factor times the scale of each source. A square names its source twice."""
+
+    factor: Array  # one, or one for each channel
+    sources: tuple[Tensor, ...]
+
+    def times(self, factor: Array | float) -> Formula:
+        return Formula(self.factor * factor, self.sources)
+
+
+def scale_formulas(quantized: Side, reference: Side, weights: Weights | None) -> list[tuple[float, Mapping[str, int]]]:
+    """The last result's scale, as a factor and a power of each named source's, if the two sides do the same arithmetic.
+
+    A sum has one for each operand, and they agree if it is sound. There are none if an operator hides the scale.
+    """
+    topology = quantized.topology
+    formulas = {each: [Formula(np.array(1.0), (each,))] for each in topology.sources(quantized.operators)}
+    found = []
     with np.errstate(all="ignore"):
-        for operator in (each for each in quantized.operators if each.outputs[0] in varying):
-            operands = [scales[each] for each in operator.inputs if each in varying]
-            if (scale := _result_scale(operator, operands, quantized, reference, weights)) is None:
-                return None
-            scales[operator.outputs[0]] = scale
-        by_channel = scales[quantized.operators[-1].outputs[0]].ravel()
-        by_channel = by_channel[(by_channel > 1e-30) & (by_channel < 1e30)]
-    return float(np.median(by_channel)) if by_channel.size else None
+        for operator in (each for each in quantized.operators if each.outputs[0] in topology.varying):
+            operands = [formulas.get(each, []) for each in operator.inputs if each in topology.varying]
+            results = _of_result(operator, operands, quantized, reference, weights) if all(operands) else []
+            formulas[operator.outputs[0]] = results[:_MOST_FORMULAS]
+        for factors, sources in formulas[quantized.operators[-1].outputs[0]]:
+            if (usable := factors[(factors > 1e-30) & (factors < 1e30)]).size:
+                found.append((float(np.median(usable)), collections.Counter(each.name for each in sources)))
+    return list(found)
 
 
-def _result_scale(
-    operator: Operator, operands: list[Array], quantized: Side, reference: Side, weights: Weights | None
-) -> Array | None:
+def _of_result(
+    operator: Operator, operands: Sequence[list[Formula]], quantized: Side, reference: Side, weights: Weights | None
+) -> list[Formula]:
     kind, is_varying = operator.kind, [each in quantized.topology.varying for each in operator.inputs]
     if kind == "RESCALE" and not any(is_varying[1:]):
         multiplier, shift = (quantized.constant(each).astype(np.float64) for each in operator.inputs[1:3])
-        fits = 1 in (operands[0].size, multiplier.size) or operands[0].size == multiplier.size
-        return operands[0] * np.exp2(shift) / multiplier if fits else None
+        fitting = (each for each in operands[0] if each.factor.size in (1, multiplier.size) or multiplier.size == 1)
+        return [each.times(np.exp2(shift) / multiplier) for each in fitting]
     if kind in _LINEAR:
-        agree = all(abs(np.nanmedian(each) / np.nanmedian(operands[0]) - 1) < 0.02 for each in operands[1:])
-        return operands[0] if agree else None
+        has_addend = kind in ("ADD", "SUB") and len(operands) == 1
+        addend = _constant_scale(operator, quantized, reference, _LEAST_ADDEND_LEVELS) if has_addend else None
+        return [*itertools.chain(*operands), *([Formula(np.array(addend), ())] if addend else [])]
     if kind in PRODUCTS and len(operands) == 1:
-        return operands[0] * np.array(weights.scales) if weights and np.isfinite(weights.scales).any() else None
-    if kind in PRODUCTS:
-        return np.asarray(operands[0] * operands[1])
-    if kind == "MUL" and not is_varying[2]:
-        other = operands[1] if len(operands) == 2 else _constant_scale(operator, quantized, reference)
-        return None if other is None else operands[0] * other * 2.0 ** quantized.constant(operator.inputs[2]).item()
-    return None
+        return [each.times(np.array(weights.scales)) for each in operands[0]] if weights else []
+    if kind not in PRODUCTS and (kind != "MUL" or is_varying[2]):
+        return []
+    gain = 2.0 ** quantized.constant(operator.inputs[2]).item() if kind == "MUL" else 1
+    if len(operands) == 1:
+        factor = _constant_scale(operator, quantized, reference, 1)
+        return [each.times(factor * gain) for each in operands[0]] if factor else []
+    others = [each for each in operands[1] if each.factor.size == 1]
+    return [Formula(a.factor * b.factor * gain, a.sources + b.sources) for a in operands[0] for b in others]
 
 
-def _constant_scale(operator: Operator, quantized: Side, reference: Side) -> Array | None:
-    """Of a MUL's constant operand, from the float graph's constant."""
-    factors = [
+def _constant_scale(operator: Operator, quantized: Side, reference: Side, levels: int) -> float | None:
+    """Of an operator's constant operand, from the float graph's constant, if it has so many levels."""
+    constants = [
         tensor
         for each in reference.operators
-        if each.kind == "MUL" and each.outputs[0] in reference.topology.varying
+        if each.kind == operator.kind and each.outputs[0] in reference.topology.varying
         for tensor in each.inputs[:2]
         if tensor not in reference.topology.varying
     ]
-    if len(factors) != 1:
+    if len(constants) != 1:
         return None
     own = next(tensor for tensor in operator.inputs[:2] if tensor not in quantized.topology.varying)
     integers, floats = (
-        side.constant(each).astype(np.float64).ravel() for side, each in ((quantized, own), (reference, factors[0]))
+        side.constant(each).astype(np.float64).ravel() for side, each in ((quantized, own), (reference, constants[0]))
     )
-    if integers.size != floats.size or not integers.any():
+    if integers.size != floats.size or not integers.any() or np.unique(integers[:4096]).size < levels:
         return None
-    scale = (integers @ floats) / (integers @ integers)
-    return np.array(scale) if np.sum((integers * scale - floats) ** 2) < 0.01 * (floats @ floats) else None
+    scale = float((integers @ floats) / (integers @ integers))
+    return scale if np.sum((integers * scale - floats) ** 2) < 0.01 * (floats @ floats) else None

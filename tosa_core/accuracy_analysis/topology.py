@@ -106,7 +106,9 @@ class Topology:
         return operator.kind in KEEP_SCALE or operator.kind in ("CONCAT", "GATHER", "RESIZE", "SCATTER")
 
     def next_arithmetic(self, tensor: Tensor) -> set[str]:
-        return set(arithmetic(reader for reader, _ in self.uses(tensor, lambda each: each.kind in _BOOKKEEPING)))
+        """Exporters write a mean as a pool or as a sum, so those count as one kind."""
+        kinds = arithmetic(reader for reader, _ in self.uses(tensor, lambda each: each.kind in _BOOKKEEPING))
+        return {"REDUCE_SUM" if kind == "AVG_POOL2D" else kind for kind in kinds}
 
     def clamped_to(self, tensor: Tensor) -> tuple[float, float]:
         """The values of a tensor that only a CLAMP reads matter only within its bounds."""

@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
+import statistics
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
-from tosa_core.accuracy_analysis.topology import CONVOLUTIONS, PRODUCTS, Topology
+from tosa_core.accuracy_analysis.topology import CONVOLUTIONS, KEEP_SCALE, PRODUCTS, Topology
 from tosa_core.graph import Operator, Tensor
 from tosa_core.graph.dtypes import Array
 
+# Noise in weights, as a share of their energy: the most that 8 bits leave, and more than any quantiser does.
+SOUND_NOISE, UNRELATED_NOISE = 0.001, 0.3
 _LEAST_BIAS = 30  # a smaller integer is too coarse to tell a scale by
 
 
@@ -19,6 +22,17 @@ class Weights(NamedTuple):
     levels: list[int]  # how many values each channel's weights take
     scales: list[float]  # NaN where the weights are too far from the float ones to tell
     input_scale: float | None  # the bias is in units of this times the weights' scale, so it tells it
+    source: str | None  # the tensor that has that scale
+    fill_range: bool  # as a quantiser makes them
+    lacks_bias: bool  # although the float layer has one
+
+    @property
+    def are_sound(self) -> bool:
+        return statistics.median(self.noise) <= SOUND_NOISE
+
+    @property
+    def are_unrelated(self) -> bool:
+        return statistics.median(self.noise) > UNRELATED_NOISE
 
 
 class Side(NamedTuple):
@@ -40,20 +54,32 @@ def compare_weights(quantized: Side, reference: Side) -> Weights | None:
     with np.errstate(all="ignore"):
         scales = products / energies
         noise = np.where(float_energies > 0, 1 - np.nan_to_num(scales * products) / float_energies, 0).clip(0, 1)
-        input_scale = None
+        input_scale, fill_range = None, np.abs(integers).max() + 1 in (8, 9, 128, 129, 32768, 32769)
         if bias is not None and float_bias is not None and bias.shape == float_bias.shape == scales.shape:
             implied = (float_bias / (bias * scales))[(np.abs(bias) >= _LEAST_BIAS) & (noise < 0.01) & (scales > 0)]
             middle = float(np.median(implied)) if implied.size >= min(3, scales.size) else 0
-            is_scaled_as_usual = np.abs(integers).max() + 1 in (8, 9, 128, 129, 32768, 32769)
-            if middle > 0 and is_scaled_as_usual and np.median(np.abs(implied / middle - 1)) < 0.01:
+            if middle > 0 and fill_range and np.median(np.abs(implied / middle - 1)) < 0.01:
                 input_scale = middle
     integers.sort()
+    source = _multiplied_source(quantized)
     return Weights(
         noise.tolist(),
         (1 + np.count_nonzero(np.diff(integers), axis=1)).tolist(),
-        np.where(noise < 0.3, scales, np.nan).tolist(),
-        input_scale,
+        np.where(noise < UNRELATED_NOISE, scales, np.nan).tolist(),
+        input_scale if source else None,
+        source,
+        fill_range,
+        bias is not None and float_bias is not None and not bias.any() and bool(np.abs(float_bias).max() > 1e-3),
     )
+
+
+def _multiplied_source(side: Side) -> str | None:
+    """The layer's input that its product reads, if nothing scales it on the way. A residual may be another input."""
+    makers = {tensor: each for each in side.operators for tensor in each.outputs if tensor in side.topology.varying}
+    tensor = next(each for each in makers.values() if each.kind in PRODUCTS).inputs[0]
+    while tensor in makers and makers[tensor].kind in KEEP_SCALE:
+        tensor = makers[tensor].inputs[0]
+    return None if tensor in makers else tensor.name
 
 
 def _parameters(side: Side) -> tuple[Array, Array | None] | None:
