@@ -13,6 +13,8 @@ PLAN_VARIABLE = "TOSA_CORE_CUDA_PLAN"
 DEFAULT_ARCH = "sm_90"
 AMPERE, HOPPER = 80, 90
 A100_MULTIPROCESSORS, H100_MULTIPROCESSORS = 108, 132
+# The shared memory that one block may have, by capability. Other cards since sm_80 have the least.
+SHARED_KIB, LEAST_SHARED_KIB, SHARED_KIB_BEFORE_AMPERE = {80: 163, 87: 163, 90: 227, 100: 227, 103: 227}, 99, 48
 
 
 class Card(NamedTuple):
@@ -40,6 +42,10 @@ class Card(NamedTuple):
     @property
     def has_wgmma(self) -> bool:
         return self.plan == HOPPER
+
+    @property
+    def shared_bytes(self) -> int:
+        return (SHARED_KIB.get(self.capability, LEAST_SHARED_KIB) if self.has_mma else SHARED_KIB_BEFORE_AMPERE) << 10
 
     @property
     def arch(self) -> str:

@@ -89,7 +89,11 @@ def launch_limits(graph, jobs=1):
     plan = Plan(lower_for_card(specialize(graph), compilation, CARD), CARD, compilation)
     kernels = {source: loader.load(cubin) for source, cubin in nvrtc.cubins(plan.sources(), CARD.arch, jobs).items()}
     loader.disassemble()
-    memory, issued = sass.Memory(ADDRESS, np.zeros(plan.size, np.uint8)), {}
+    contents = np.zeros(plan.size, np.uint8)
+    for buffer, offset in plan.offsets.items():
+        if buffer.data is not None:  # a chain reads the rows of its halo from a constant
+            contents[offset : offset + buffer.nbytes] = buffer.data.view(np.uint8)
+    memory, issued = sass.Memory(ADDRESS, contents), {}
     for computation, launch in plan.launches.items():
         if launch.source not in issued:
             sizes = launch.blocks // 2, launch.threads, launch.shared_bytes

@@ -34,10 +34,10 @@ from tosa_cupy_backend.devices import nvrtc
 from tosa_cupy_backend.schedule.scheduler import lower_for_card
 
 MAX_LAUNCHES = {
-    "resnet50": 60,
-    "mobilenet_v2": 56,
-    "mobilenet_v2_int8": 56,
-    "keras_mobilenet_v2_int8": 56,
+    "resnet50": 57,
+    "mobilenet_v2": 40,
+    "mobilenet_v2_int8": 40,
+    "keras_mobilenet_v2_int8": 40,
     "bert_base": 120,
     "bert_tiny_int8": 24,
 }
@@ -89,7 +89,7 @@ def inspect(name, graph, inputs, arch, arguments, is_network):
         cubins = nvrtc.cubins(plan.sources(), plan.card.arch, arguments.jobs)
         with ThreadPoolExecutor(arguments.jobs) as pool:  # fills the caches
             pool.map(spills, cubins.values())
-            pool.map(uses_tensor_cores, (cubin for source, cubin in cubins.items() if "product" in source.name))
+            pool.map(uses_tensor_cores, (cubin for source, cubin in cubins.items() if "tensor_cores" in source.headers))
         for kernel, launch in plan.launches.items():
             launches += 1
             if spills(cubins[launch.source]):

@@ -25,7 +25,7 @@ ROOT = Path(__file__).resolve().parents[2]
 STAGES = (
     *("self-test", "headline", "exact", "resnet50-256", "resnet50-1", "memcheck", "map", "map-rate", "tests"),
     *("sweep-256", "mobilenet_v2-256", "bert_base-256", "mobilenet_v2-1", "bert_base-1"),
-    *("unfused", "sweep-1", "racecheck", "kernels"),
+    *("unfused-resnet50", "unfused-mobilenet_v2", "unfused-bert_base", "sweep-1", "racecheck", "kernels"),
 )
 COMMAND_SECONDS = 285
 KERNEL_SOURCES = (

@@ -21,15 +21,29 @@ import tosa_core
 import tosa_cupy_backend
 from tosa_core.ir import Compilation
 from tosa_core.plugin import Options
-from tosa_cupy_backend.cuda.plan import Plan
+from tosa_cupy_backend.cuda.plan import APART, Plan
 from tosa_cupy_backend.multipliers import MAX_TILINGS
 from tosa_cupy_backend.runtime.self_test import FAMILIES, self_test
 from tosa_cupy_backend.runtime.tuning import product_seconds
+from tosa_cupy_backend.schedule.members import LINKS
 from tosa_cupy_backend.schedule.scheduler import lower_for_card
 
 ROOT = Path(__file__).resolve().parents[2]
 LARGE_BATCH = 256
-FUSIONS = ("folded_zero_points", "folded_copy", "joined_products", "joined_rows")
+CHAINS = tuple(path.value for path in LINKS)
+# What is switched off in turn for each network.
+UNFUSED = {
+    "resnet50": (CHAINS, ["large_tiles"]),
+    "mobilenet_v2": (CHAINS, ["chained_halos"], ["depthwise_template"]),
+    "bert_base": (
+        CHAINS,
+        ["large_tiles"],
+        ["transposed_tiles"],
+        ["folded_zero_points", "folded_copy"],
+        ["joined_products"],
+        ["joined_rows"],
+    ),
+}
 
 
 class Bench:
@@ -97,13 +111,13 @@ class Bench:
             f"{name}, batch {batch}", networks.NETWORKS[name](batch, **self.sizes(name)), peer, batch
         )
 
-    def unfused(self):
-        """Fusion can lose on real hardware, so BERT-base is timed without each kind in turn."""
-        for batch in (1, self.large_batch):
-            graph = networks.bert_base(batch, **{**self.sizes("bert_base"), "layers": 2})
-            yield self._measured(f"2 layers, batch {batch}", graph, batch)
-            for path in FUSIONS:
-                yield self._measured(f"2 layers, batch {batch}, no {path}", graph, batch, fast_paths={path: False})
+    def unfused(self, name):
+        """Fusion can lose on real hardware, so a network is timed as planned, and without each kind in turn."""
+        for batch in (self.large_batch, 1):
+            graph = networks.NETWORKS[name](batch, **self.sizes(name) | ({"layers": 2} if name == "bert_base" else {}))
+            for paths in ((), *UNFUSED[name]):
+                title = ", no ".join((f"{name}, batch {batch}", *paths))
+                yield self._measured(title, graph, batch, fast_paths=dict.fromkeys(paths, False))
 
     def streamed(self):
         """`map` from the host's memory and back to it."""
@@ -125,7 +139,8 @@ class Bench:
         graph, card = networks.resnet50(batch, **self.sizes("resnet50")), self.device.card
         for rank in range(MAX_TILINGS if self.is_real else 2):
             compilation = Compilation(Options())
-            plan = Plan(lower_for_card(graph, compilation, card), card, compilation, ranks=itertools.repeat(rank))
+            program = lower_for_card(graph, compilation, card)
+            plan = Plan(program, card, compilation, 1, itertools.repeat(rank), itertools.repeat(APART))
             labels = [plan.launches[kernel].label for kernel in plan.products]
             seconds = product_seconds(plan, self.device)
             yield {"rank": rank, "seconds": sum(seconds), "kernels": list(zip(labels, seconds, strict=True))}
@@ -173,7 +188,7 @@ class Bench:
             **{tool: bound(self.sanitizer, tool) for tool in ("memcheck", "racecheck")},
             **{f"sweep-{size}": bound(self.sweep, n) for size, n in batches},
             **{f"{name}-{size}": bound(self.network, name, n) for name in networks.NETWORKS for size, n in batches},
-            "unfused": self.unfused,
+            **{f"unfused-{name}": bound(self.unfused, name) for name in UNFUSED},
             "kernels": self.kernels,
         }
 

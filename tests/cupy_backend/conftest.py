@@ -53,8 +53,8 @@ def noise():
 def agrees(noise):
     """Holds a backend to numpy running the operators as written, and gives the labels of its launches."""
 
-    def check(graph, backend, tolerance=0):
-        inputs, model = noise(graph), tosa_core.compile(graph, backend)
+    def check(graph, backend, tolerance=0, **options):
+        inputs, model = noise(graph), tosa_core.compile(graph, backend, **options)
         expected, found = tosa_core.run(graph, inputs, "numpy", optimize=False), model.run(inputs)
         for name, array in expected.items():
             wide = array.astype(np.float64)

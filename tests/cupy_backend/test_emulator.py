@@ -28,10 +28,23 @@ def unaligned():
     return convolution(3, 3)
 
 
+def deep():
+    return convolution(3, 96)
+
+
+def chained():
+    b, random = tosa_core.Builder(), np.random.default_rng(0)
+    x = b.input("x", "int8", (1, 5, 9, 16))
+    for shape in ((24, 1, 1, 16), (16, 1, 1, 24)):
+        x = b.rescale(b.conv2d(x, random.integers(-127, 128, shape)), scale=0.004)
+    return b.build(x)
+
+
+PATHS = {deep: {"large_tiles": True, "split_k": False}, chained: {"chained_products": True}}
 FAULTS = [
     # Barriers and waits
     (convolution, "sm_80", "product", "__syncthreads();  // this stage", "//", "shared memory"),
-    (convolution, "sm_80", "product", "STAGES - 2>", "STAGES - 1>", "before its copy has been awaited"),
+    (convolution, "sm_80", "product", "AHEAD - 1>", "AHEAD>", "before its copy has been awaited"),
     (
         convolution,
         "sm_80",
@@ -42,7 +55,10 @@ FAULTS = [
     ),
     (convolution, "sm_90", "product", "multiplier.publish();", "", "no proxy fence"),
     (convolution, "sm_90", "multipliers", "begin_wgmma();", "", "needs its fence"),
-    (convolution, "sm_90", "multipliers", "await_wgmma();", "", "in flight"),
+    (convolution, "sm_90", "multipliers", "await_wgmma<LAG>();", "", "in flight"),
+    (deep, "sm_90", "product", "multiplier.drain();", "", "in flight"),
+    (deep, "sm_90", "product", " - Multiplier::LAG", "", "before its copy has been awaited|race"),
+    (chained, "sm_90", "chain", "row < count ? BYTES : 0", "row < count ? PADDED : 0", "before it is written"),
     (split, "sm_90", "product", "__syncthreads();  // the count", "//", "race"),
     (split, "sm_90", "product", "__syncthreads();  // the whole", "//", "race"),
     (split, "sm_90", "product", "__threadfence();\n  __sync", "__sync", "race"),
@@ -53,9 +69,16 @@ FAULTS = [
     (convolution, "sm_80", "multipliers", "^ (row * STEP >> 3 & (STEP - 16))", "", "bank conflict"),
     (convolution, "sm_90", "multipliers", "columns + byte / 16", "columns", "Not equal"),
     # Bounds
-    (convolution, "sm_80", "product", "row >= ROWS", "row > ROWS", "global write out of bounds"),
+    (convolution, "sm_80", "product", "row >= end", "row > end", "global write out of bounds"),
     (convolution, "sm_80", "product", "Operand::ROWS - 1)", "Operand::ROWS + 9)", "global read out of bounds"),
-    (convolution, "sm_80", "product", "STAGE + RIGHT_TILE, ", "STAGE + RIGHT_TILE + 128, ", "shared"),
+    (
+        convolution,
+        "sm_80",
+        "product",
+        "copy(stage + RIGHT_TILE, step);\n    }",
+        "copy(stage + RIGHT_TILE + 128, step);}",
+        "shared",
+    ),
     (unaligned, "sm_80", "product", "(source - skip)", "(source)", "misaligned global access"),
 ]
 
@@ -66,13 +89,13 @@ def test_a_planted_fault_is_caught(emulator, plan_for, agrees, monkeypatch, grap
     assert header(name).count(right) == 1
     monkeypatch.setattr(builds, "header", lambda each: header(each).replace(right, wrong if each == name else right))
     with pytest.raises((tosa_core.BackendError, AssertionError), match=symptom):
-        agrees(graph(), emulator)
+        agrees(graph(), emulator, fast_paths=PATHS.get(graph, {}))
 
 
 @pytest.mark.parametrize(("graph", "arch"), list(dict.fromkeys(fault[:2] for fault in FAULTS)))
 def test_the_same_graphs_pass_unharmed_after_a_fault(emulator, plan_for, agrees, graph, arch):
     plan_for(arch)
-    assert agrees(graph(), emulator)
+    assert agrees(graph(), emulator, fast_paths=PATHS.get(graph, {}))
 
 
 def test_half_precision_conversions_match_numpy(emulator):

@@ -17,6 +17,7 @@ def weights(*shape):
     [
         ("elements", "sm_90"),
         ("rows", "sm_90"),
+        ("chain", "sm_90"),
         ("product_int8", "sm_80"),
         ("product_int8", "sm_90"),
         ("product_fp16", "sm_90"),
@@ -94,7 +95,7 @@ def test_folded_zero_points_are_exact_at_the_greatest_depth_and_without_the_temp
 
 
 @pytest.mark.parametrize("batch", [1, 2])
-def test_attention_has_one_product_for_its_projections_and_copies_only_its_values(cuda, agrees, batch):
+def test_attention_has_one_product_for_its_projections_and_one_launch_for_the_rest(cuda, agrees, batch):
     b, tokens, width = tosa_core.Builder(), 24, 64
     x = b.input("x", "int8", (batch * tokens, 1, 1, width))
 
@@ -107,7 +108,7 @@ def test_attention_has_one_product_for_its_projections_and_copies_only_its_value
     scores = b.rescale(b.matmul(queries, keys, 4, -9), scale=0.002)
     mixed = b.rescale(b.matmul(scores, heads((0, 2, 1, 3), 9000, 0.0007, 1), 0, 1), scale=0.003)
     graph = b.build(b.reshape(b.transpose(b.reshape(mixed, (batch, 2, tokens, 32)), (0, 2, 1, 3)), x.shape))
-    assert [label.split()[0] for label in agrees(graph, cuda)] == ["dot", "dot", "map", "dot"]
+    assert [label.count("dot") for label in agrees(graph, cuda)] == [1, 2]
 
 
 def test_products_with_unlike_epilogues_stay_apart(cuda, agrees):
@@ -115,12 +116,23 @@ def test_products_with_unlike_epilogues_stay_apart(cuda, agrees):
     x = b.input("x", "int8", (16, 1, 1, 16))
     first, second = (b.rescale(b.conv2d(x, weights(16, 1, 1, 16) // each), scale=0.004) for each in (1, 2))
     left, right = (b.reshape(each, (1, 16, 16)) for each in (b.abs(b.cast(first, "int32")), second))
-    assert len(agrees(b.build(b.matmul(b.cast(left, "int8"), b.transpose(right, (0, 2, 1)))), cuda)) == 3
+    graph = b.build(b.matmul(b.cast(left, "int8"), b.transpose(right, (0, 2, 1))))
+    assert "".join(agrees(graph, cuda)).count("dot") == 3
 
 
 def test_a_wide_result_is_covered_by_its_bands_of_tiles(cuda, agrees):
     b = tosa_core.Builder()
     assert agrees(b.build(b.conv2d(b.input("x", "int8", (2048, 1, 1, 4)), weights(2048, 1, 1, 4))), cuda)
+
+
+@pytest.mark.parametrize("arch", ["sm_75", "sm_80", "sm_90"])
+def test_a_product_with_few_rows_transposes_its_own_tiles(cuda, plan_for, agrees, arch):
+    plan_for(arch)
+    b, outputs = tosa_core.Builder(), []
+    for depth, columns, zeros in [(21, 16, (0, 0)), (132, 48, (5, -7)), (256, 144, (0, 3))]:
+        left, right = b.input(f"a{depth}", "int8", (2, 35, depth)), b.input(f"b{depth}", "int8", (2, depth, columns))
+        outputs.append(b.matmul(left, right, *zeros))
+    assert ["tile" in label for label in agrees(b.build(*outputs), cuda)] == [True] * 3
 
 
 def test_tensor_core_rounding_does_not_build_up_along_the_depth(cuda):

@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 
 import tosa_core
+from tosa_core.plugin import Options
 from tosa_cupy_backend.devices import nvrtc
 
 
@@ -14,7 +15,7 @@ def model():
     b = tosa_core.Builder()
     x = b.input("x\n#error secret */", "int8", (1, 8, 8, 16))
     y = b.rescale(b.conv2d(x, np.ones((64, 3, 3, 16)), pad=1, name="secret\\"), scale=0.01)
-    return tosa_core.Model(b.build(b.reduce_max(y, axis=3)), "cupy")
+    return tosa_core.Model(b.build(b.reduce_max(y, axis=3)), "cupy", Options(fast_paths={"chained_rows": False}))
 
 
 @pytest.mark.parametrize(("arch", "multiplier"), [("sm_75", "plain"), ("sm_80", "mma"), ("sm_90", "wgmma")])

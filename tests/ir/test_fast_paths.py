@@ -106,6 +106,29 @@ def queries_by_keys(b):
     return b.reshape(b.matmul(queries, b.transpose(keys, (0, 2, 1))), SHAPE)
 
 
+def narrowed(b, y):
+    return b.rescale(y, scale=0.001, output_zp=-3)
+
+
+def pointwise_after(first):
+    def make(b):
+        y = narrowed(b, first(b))
+        return b.conv2d(y, weights(y, 32, 1, 1, 32), rng.integers(-999, 999, 32), -3)
+
+    return make
+
+
+def depthwise_after(b):
+    y = narrowed(b, POINTWISE(b))
+    return b.depthwise_conv2d(y, weights(y, 3, 3, 32, 1), pad=1, input_zp=-3)
+
+
+def integer_attention(b):
+    scores = b.matmul(image(b, "int8", 2, 16, 32), image(b, "int8", 2, 32, 48), 3, -2)
+    scores = b.rescale(b.sub(scores, b.reduce_max(scores, 2)), scale=0.002)
+    return b.reshape(b.matmul(scores, image(b, "int8", 2, 48, 32), 5, 1), SHAPE)
+
+
 def transposed(*sides):
     return lambda b: b.reshape(widened(b, b.transpose(image(b, "int8", *sides), (1, 0))), SHAPE)
 
@@ -258,7 +281,7 @@ CASES = {
     FastPath.BLENDED_ROWS: [("jit", resized)],
     FastPath.MATRIX_TEMPLATE: [("jit", FP32), ("jit", computed_product), ("cuda", FP32), ("cuda", INT8)],
     FastPath.UNROLLED_WINDOWS: [("jit", lambda b: b.max_pool2d(image(b, "fp32"), 3, pad=1)), ("cuda", depthwise(1))],
-    FastPath.DEPTHWISE_TEMPLATE: [("x86", depthwise(1)), ("avx2", depthwise(1))],
+    FastPath.DEPTHWISE_TEMPLATE: [("x86", depthwise(1)), ("avx2", depthwise(1)), ("cuda", depthwise(1))],
     FastPath.WINOGRAD: [("jit", INT8)],
     FastPath.FLOAT_WINOGRAD: [("jit", FP32)],
     FastPath.BANDS: [("jit", INT8, FastPath.WINOGRAD), ("jit", FP32, FastPath.FLOAT_WINOGRAD)],
@@ -286,6 +309,12 @@ CASES = {
     FastPath.FOLDED_ZERO_POINTS: [("cuda", computed_product)],
     FastPath.FOLDED_COPY: [("cuda", by_heads)],
     FastPath.JOINED_PRODUCTS: [("cuda", queries_by_keys)],
+    FastPath.LARGE_TILES: [("cuda", POINTWISE, FastPath.WGMMA)],
+    FastPath.TRANSPOSED_TILES: [("cuda", computed_product)],
+    FastPath.CHAINED_PRODUCTS: [("cuda", pointwise_after(INT8))],
+    FastPath.CHAINED_WINDOWS: [("cuda", pointwise_after(depthwise(1)))],
+    FastPath.CHAINED_ROWS: [("cuda", integer_attention)],
+    FastPath.CHAINED_HALOS: [("cuda", depthwise_after)],
     FastPath.TILED_TRANSPOSE: [
         ("jit", transposed(32, 32)),
         ("jit", row_sums("fp32", 21)),

@@ -24,8 +24,8 @@ class FastPath(enum.StrEnum):
     TILED_TRANSPOSE = enum.auto()
     MATRIX_TEMPLATE = enum.auto()
     UNROLLED_WINDOWS = enum.auto()
-    # The CPU's.
     DEPTHWISE_TEMPLATE = enum.auto()
+    # The CPU's.
     WINOGRAD = enum.auto()
     FLOAT_WINOGRAD = enum.auto()
     BANDS = enum.auto()
@@ -61,3 +61,9 @@ class FastPath(enum.StrEnum):
     FOLDED_ZERO_POINTS = enum.auto()
     FOLDED_COPY = enum.auto()
     JOINED_PRODUCTS = enum.auto()
+    LARGE_TILES = enum.auto()
+    TRANSPOSED_TILES = enum.auto()
+    CHAINED_PRODUCTS = enum.auto()
+    CHAINED_WINDOWS = enum.auto()
+    CHAINED_ROWS = enum.auto()
+    CHAINED_HALOS = enum.auto()

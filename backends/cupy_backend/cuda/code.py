@@ -83,6 +83,11 @@ class Code:
             id(check): (number, check) for number, check in enumerate(c for kernel in kernels for c in kernel.checks)
         }
         self.preamble: list[str] = []
+        # In a chain: the types through which buffers are held in shared memory, the buffer of the variable `halo`, and
+        # those that are nowhere else.
+        self.held: dict[Buffer, str] = {}
+        self.halo: Buffer | None = None
+        self.local: set[Buffer] = set()
 
     def name(self, prefix: str) -> str:
         return f"{prefix}{next(self._numbers)}"

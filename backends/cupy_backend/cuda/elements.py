@@ -4,12 +4,16 @@ from __future__ import annotations
 
 import contextlib
 import math
+from collections.abc import Iterator
 
 from tosa_core.ir import Compilation, FastPath, Kernel, View
 from tosa_cupy_backend.cards import Card
 from tosa_cupy_backend.cuda.code import Code, Launch
+from tosa_cupy_backend.cuda.depthwise import add_window, depthwise_dot
 from tosa_cupy_backend.cuda.lanes import VECTOR_BYTES, Lanes
 from tosa_cupy_backend.cuda.totals import Totals
+from tosa_cupy_backend.schedule.chain_layouts import Layout
+from tosa_cupy_backend.schedule.members import LEAST_LANES
 from tosa_cupy_backend.schedule.relocation import SECTOR_BYTES
 
 THREADS = 128
@@ -27,24 +31,51 @@ def render_elements(kernel: Kernel, card: Card, compilation: Compilation) -> Lau
     kernel = _tiled(kernel, lanes, compilation)
     code = Code(kernel)
     neighbours = _neighbour_count(kernel, spare // lanes, compilation)
-    steps = [*[1] * len(kernel.shape), neighbours, lanes][-len(kernel.shape) :]
-    sides = [side // step for side, step in zip(kernel.shape, steps, strict=True)]
-    count = math.prod(sides)
+    count = math.prod(kernel.shape) // (neighbours * lanes)
     threads = min(THREADS, -(-count // 32) * 32)
     code.line(f"const Count thread = (Count)blockIdx.x * {threads} + threadIdx.x;")
     code.line(f"if (thread >= {count}) return;")
-    at = code.coordinates("thread", sides)
+    steps = [*[1] * len(kernel.shape), neighbours, lanes][-len(kernel.shape) :]
+    at = code.coordinates("thread", [side // step for side, step in zip(kernel.shape, steps, strict=True)])
     at[-1] = at[-1] if lanes == 1 or at[-1] == "0" else code.define("Index", f"{at[-1]} * {lanes}", "at")
-    with code.loop("neighbour", neighbours) as neighbour:
-        if neighbours > 1:
-            at[-2] = code.define("Index", f"{at[-2]} * {neighbours} + {neighbour}", "at")
-        _render_outputs(code, kernel, at, lanes)
+    with _each_neighbour(code, at, neighbours):
+        _render_outputs(code, kernel, at, lanes, compilation)
     return code.launch("elements", -(-count // threads), threads)
 
 
-def _render_outputs(code: Code, kernel: Kernel, at: list[str], lanes: int) -> None:
+def write_chained_elements(code: Code, kernel: Kernel, layout: Layout, compilation: Compilation) -> None:
+    """The block's threads go through its rows together. A thread's neighbours are all within the block."""
+    *outer, width = kernel.shape
+    spare = layout.rows * width // layout.threads
+    lanes = _lane_count(kernel, max(spare, LEAST_LANES))
+    neighbours = _neighbour_count(kernel, spare // lanes, compilation, math.gcd(layout.taken, layout.batch_rows))
+    across = width // lanes
+    code.line("#pragma unroll 1")
+    with code.block(f"for (u32 item = threadIdx.x; item < count / {neighbours} * {across}; item += {layout.threads})"):
+        group = code.define("Count", f"first / {neighbours} + item / {across}", "group")
+        at = code.coordinates(group, [*outer[:-1], *(side // neighbours for side in outer[-1:])])
+        at.append(code.define("Index", f"item % {across} * {lanes}", "at"))
+        with _each_neighbour(code, at, neighbours) as neighbour:
+            code.line(
+                f"[[maybe_unused]] const u32 slot = item / {across} * {neighbours} + {neighbour}, own_slot = slot;"
+            )
+            _render_outputs(code, kernel, at, lanes, compilation)
+
+
+@contextlib.contextmanager
+def _each_neighbour(code: Code, at: list[str], neighbours: int) -> Iterator[str]:
+    """Turns the last coordinate but one from that of a thread's neighbours into each one's own."""
+    with code.loop("neighbour", neighbours) as neighbour:
+        if neighbours > 1:
+            at[-2] = code.define("Index", f"{at[-2]} * {neighbours} + {neighbour}", "at")
+        yield neighbour
+
+
+def _render_outputs(code: Code, kernel: Kernel, at: list[str], lanes: int, compilation: Compilation) -> None:
     totals = Totals(code, kernel, lanes)
-    if kernel.reduced:
+    if (dot := depthwise_dot(kernel, lanes)) is not None and compilation.takes(FastPath.DEPTHWISE_TEMPLATE):
+        add_window(code, dot, at, lanes, totals.names[dot])
+    elif kernel.reduced:
         with contextlib.ExitStack() as loops:
             taps = [
                 loops.enter_context(code.loop(f"k{axis}", side, _unrolling(kernel, axis)))
@@ -75,11 +106,14 @@ def _lane_count(kernel: Kernel, spare: int) -> int:
     return side if side <= wanted else math.gcd(side, 1 << wanted.bit_length() - 1)
 
 
-def _neighbour_count(kernel: Kernel, spare: int, compilation: Compilation) -> int:
-    """Windows side by side share taps, weights and scales, which a thread with several of them loads only once."""
+def _neighbour_count(kernel: Kernel, spare: int, compilation: Compilation, run: int = 0) -> int:
+    """Windows side by side share taps, weights and scales, which a thread with several of them loads only once.
+
+    The count must divide `run`.
+    """
     if len(kernel.shape) < 2 or len(kernel.reduced) < 2 or math.prod(kernel.reduced) > 9 or len(kernel.nodes()) > 32:
         return 1
-    counts = (count for count in (4, MAX_NEIGHBOURS, 2) if kernel.shape[-2] % count == 0)
+    counts = (count for count in (4, MAX_NEIGHBOURS, 2) if math.gcd(kernel.shape[-2], run) % count == 0)
     return next((count for count in counts if compilation.takes(FastPath.UNROLLED_WINDOWS, count <= spare)), 1)
 
 

@@ -67,9 +67,27 @@ class Lanes:
                     place = f"{code.pointer(store.view, writes=True)} + ({self._offset(store.target, by_lane=True)})"
                     code.line(f"write<{c_type(store.view.buffer.dtype)}>({place}, {names[store.value]});")
         for store, name in vectors.items():
-            place = f"{code.pointer(store.view, writes=True)} + ({self._offset(store.target)})"
-            vector = name if values[store] is store.value else f"saturated({name})"
-            code.line(f"write_vector<{self._width(store.target)}>({place}, {vector});")
+            vector = name if values[store] is store.value else code.define("auto", f"saturated({name})", "out")
+            if held := code.held.get(store.view.buffer):
+                code.line(f"{held}::write(own_slot, {self._coordinates[self._axis]}, {vector});")
+            if store.view.buffer is code.halo:
+                element = f"{store.view.offset} + {self._offset(store.target)}"
+                code.line(f"halo.write<{self._width(store.target)}>({element}, {vector});")
+            if store.view.buffer not in code.local:
+                place = f"{code.pointer(store.view, writes=True)} + ({self._offset(store.target)})"
+                code.line(f"write_vector<{self._width(store.target)}>({place}, {vector});")
+
+    def vector(self, node: Expr) -> str:
+        """Loads the lanes of a node whose view runs along them."""
+        assert node.view is not None
+        if held := self._code.held.get(node.view.buffer):
+            return self._code.define(
+                "auto", f"{held}::read<{self._count}>(slot, {self._coordinates[self._axis]})", "in"
+            )
+        sizes, offset = f"<{self._count}, {self._width(node)}>", self._offset(node)
+        if node.view.buffer is self._code.halo:
+            return self._code.define("auto", f"halo.read{sizes}({node.view.offset} + {offset})", "in")
+        return self._code.define("auto", f"read_vector{sizes}({self._code.pointer(node.view)} + ({offset}))", "in")
 
     def guarded_operand(self, node: Expr) -> str:
         """A node's value as the operand of a minimum or maximum, into which NVRTC must not fold a negation.
@@ -108,8 +126,7 @@ class Lanes:
         self._varying.add(node)
         if by_arguments or view is None or view.buffer is POSITIONS or view in self._held or not self._is_run(view):
             return False
-        place = f"{self._code.pointer(view)} + ({self._offset(node)})"
-        vector = self._code.define("auto", f"read_vector<{self._count}, {self._width(node)}>({place})", "in")
+        vector = self.vector(node)
         self.vectors[node], self._names[node] = vector, f"({value_type(node)}){vector}.at[lane]"
         return True
 

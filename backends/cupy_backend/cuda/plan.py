@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import TypeVar
 
 import numpy as np
 
@@ -14,22 +15,27 @@ from tosa_core.ir import (
     Compilation,
     Computation,
     FastPath,
-    Kernel,
     Program,
     Region,
     plan_arena,
 )
 from tosa_core.plugin import Array
 from tosa_cupy_backend.cards import Card
+from tosa_cupy_backend.cuda.chains import render_chain
 from tosa_cupy_backend.cuda.code import Launch, Source
 from tosa_cupy_backend.cuda.elements import render_elements
 from tosa_cupy_backend.cuda.rows import render_rows
 from tosa_cupy_backend.cuda.tiled_products import Workspace, render_product
-from tosa_cupy_backend.schedule.matrix_operands import as_matrices, fit_product
+from tosa_cupy_backend.multipliers import WGMMA
+from tosa_cupy_backend.schedule.chain_layouts import BLOCKS
+from tosa_cupy_backend.schedule.chains import Chain, find_chains, join_chains
+from tosa_cupy_backend.schedule.matrix_operands import Product, as_matrices, fit_product
 from tosa_cupy_backend.schedule.scheduler import group_into_rows
-from tosa_cupy_backend.schedule.tiles import tilings
+from tosa_cupy_backend.schedule.tiles import Tiling, tilings
 
 NO_FAILURE = 0xFFFFFFFF
+APART = len(BLOCKS)
+Choice = TypeVar("Choice")
 
 
 class Plan:
@@ -37,15 +43,28 @@ class Plan:
 
     The `shareable` constants come last, so that a device that has them from another variant allocates only `own_size`.
     `ranks` picks among the tilings of each product in turn; 0 is the likeliest, and the last stands for any beyond.
+    `chain_ranks` picks so among the layouts of each chain, or with APART launches its members one by one.
     """
 
     def __init__(
-        self, program: Program, card: Card, compilation: Compilation, samples: int = 1, ranks: Iterable[int] = ()
+        self,
+        program: Program,
+        card: Card,
+        compilation: Compilation,
+        samples: int = 1,
+        ranks: Iterable[int] = (),
+        chain_ranks: Iterable[int] = (),
     ) -> None:
         self.program, self.card, self.compilation = program, card, compilation
-        self._samples, self._ranks, self._workspace = samples, iter(ranks), Workspace()
-        self.products: list[Kernel] = []
         group_into_rows(program, samples, compilation)
+        found = ((kernel, as_matrices(kernel, samples, compilation)) for kernel in program.kernels())
+        self.products = {kernel: fit_product(kernel, each, card, compilation) for kernel, each in found if each}
+        self.chains = find_chains(program, self.products, card, compilation)
+        compilation.finished("scheduled", program)
+        self._ranks: dict[Computation, int] = dict(zip(self.products, ranks, strict=False))
+        self._ranks.update(zip(self.chains, chain_ranks, strict=False))
+        self._workspace = Workspace()
+        join_chains(program, [chain for chain in self.chains if self._ranks.get(chain) != APART], compilation)
         self.launches = {each: self._render(each) for each in program.computations()}
 
         self.checks: list[Check] = []
@@ -102,15 +121,25 @@ class Plan:
             self.size = self.offsets[buffer] + aligned(buffer.nbytes)
 
     def _render(self, kernel: Computation) -> Launch:
+        if isinstance(kernel, Chain):
+            layout = self._ranked(kernel, kernel.layouts)
+            for sweep in layout.sweeps.values():
+                self._count_paths(sweep.product, sweep.tiling)
+            return render_chain(kernel, layout, self.card, self.compilation)
         if isinstance(kernel, Region):
             return render_rows(kernel)
-        matrices = as_matrices(kernel, self._samples, self.compilation)
-        if matrices is None:
+        if (product := self.products.get(kernel)) is None:
             return render_elements(kernel, self.card, self.compilation)
-        product = fit_product(kernel, matrices, self.card, self.compilation)
-        candidates = tilings(product, len(kernel.nodes()), self.card, self.compilation)
-        tiling = candidates[min(next(self._ranks, 0), len(candidates) - 1)]
-        self.products.append(kernel)
-        self.compilation.count(FastPath.MATRIX_TEMPLATE)
-        self.compilation.count(FastPath.SPLIT_K, tiling.splits > 1)
+        tiling = self._ranked(kernel, tilings(kernel, product, self.card, self.compilation))
+        self._count_paths(product, tiling)
         return render_product(kernel, product, tiling, self.card, self._workspace)
+
+    def _ranked(self, computation: Computation, choices: Sequence[Choice]) -> Choice:
+        return choices[min(self._ranks.get(computation, 0), len(choices) - 1)]
+
+    def _count_paths(self, product: Product, tiling: Tiling) -> None:
+        self.compilation.count(FastPath.MATRIX_TEMPLATE)
+        self.compilation.count(FastPath.WGMMA, product.multiplier is WGMMA)
+        self.compilation.count(FastPath.TRANSPOSED_TILES, product.right.is_transposed)
+        self.compilation.count(FastPath.LARGE_TILES, tiling.is_large)
+        self.compilation.count(FastPath.SPLIT_K, tiling.splits > 1)

@@ -11,23 +11,27 @@ from tosa_core.transforms.rows import readable_as
 from tosa_cupy_backend.cuda.code import Code, Launch, c_type
 from tosa_cupy_backend.cuda.lanes import Lanes
 from tosa_cupy_backend.cuda.totals import Totals
-from tosa_cupy_backend.schedule.reductions import MAX_HELD_WIDTH
+from tosa_cupy_backend.schedule.chain_layouts import Layout
+from tosa_cupy_backend.schedule.reductions import MAX_HELD_WIDTH, WARP_WIDTH
 
 MIN_THREADS = 128
 MAX_LANES = 8
-WARP_WIDTH = 1024  # the longest row for one warp
 LONG_WIDTH = 8 * MAX_HELD_WIDTH  # the shortest for the largest block
 
 
 def render_rows(region: Region) -> Launch:
-    return _Rows(region).launch()
+    return _Rows(region, Code(*region.stages)).launch()
+
+
+def write_chained_rows(code: Code, region: Region, layout: Layout) -> None:
+    _Rows(region, code).write_chained(layout)
 
 
 class _Rows:
     """A row is cut into chunks of `group * lanes` elements. Only its width decides them, and so a sum's order."""
 
-    def __init__(self, region: Region) -> None:
-        self._region, self._code = region, Code(*region.stages)
+    def __init__(self, region: Region, code: Code) -> None:
+        self._region, self._code = region, code
         self._reduced = region.stages[0].reduced
         self._rows, self._width = math.prod(region.tiles), math.prod(self._reduced)
         self._lanes = math.gcd(self._reduced[-1], MAX_LANES)
@@ -42,11 +46,25 @@ class _Rows:
         # Threads past the end repeat the last row, since they must take part in the shuffles.
         thread = f"((Count)blockIdx.x * {threads} + threadIdx.x)"
         code.line(f"[[maybe_unused]] const Count row = least<Count>({thread} / {group}, {self._rows - 1});")
-        code.line(f"const Count member = threadIdx.x % {group};")
-        for at, stage in enumerate(self._region.stages):
-            self._render(stage, self._region.stages[at + 1 :])
+        self._render_stages()
         blocks = -(-self._rows * group // threads)
         return code.launch("rows", blocks, threads, group // 32 * 8 if group > 32 else 0, ["rows"])
+
+    def write_chained(self, layout: Layout) -> None:
+        """The groups take the block's rows in turn. As in a launch, those past the end repeat the last."""
+        code = self._code
+        self._group = max(self._group, layout.threads // layout.rows)
+        groups = layout.threads // self._group
+        with code.block(""), code.loop("turn", layout.rows // groups, 1) as turn:
+            code.line(f"const u32 own_slot = {turn} * {groups} + threadIdx.x / {self._group};")
+            code.line("const u32 slot = least<u32>(own_slot, count - 1);")
+            code.line("[[maybe_unused]] const Count row = first + slot;")
+            self._render_stages()
+
+    def _render_stages(self) -> None:
+        self._code.line(f"const Count member = threadIdx.x % {self._group};")
+        for at, stage in enumerate(self._region.stages):
+            self._render(stage, self._region.stages[at + 1 :])
 
     def _render(self, stage: Kernel, later: list[Kernel]) -> None:
         code = self._code

@@ -12,6 +12,7 @@ from tosa_cupy_backend.cards import Card
 from tosa_cupy_backend.cuda.code import Code, Launch, c_type, digits, dot_product
 from tosa_cupy_backend.cuda.lanes import Lanes
 from tosa_cupy_backend.cuda.primitives import value_type
+from tosa_cupy_backend.schedule.chain_layouts import Layout, Sweep
 from tosa_cupy_backend.schedule.matrix_operands import Operand, Product
 from tosa_cupy_backend.schedule.tiles import Tiling
 
@@ -35,41 +36,91 @@ class Workspace:
 
 
 def render_product(kernel: Kernel, product: Product, tiling: Tiling, card: Card, workspace: Workspace) -> Launch:
-    code, lanes = Code(kernel), math.gcd(product.columns, MAX_LANES)
-    sum_type, steps = SUM_TYPES.get(product.elements, "float"), tiling.steps(product)
-    dot = product.matrices.dot
-    zeros = dot.param if isinstance(dot.param, ZeroPoints) else ZeroPoints()
-    code.preamble += [
-        "",
-        "struct Problem : Indexing<Index, Count> {",
-        f"  using Tiles = Tiling<{', '.join(map(str, tiling[:-1]))}>;",
-        f"  using Multiplier = {_multiplier(product, sum_type)};",
-        f"  static constexpr bool ASYNCHRONOUS = {str(card.has_mma).lower()};",
-        f"  static constexpr Count STEPS = {steps}, SPLITS = {tiling.splits}, LANES = {lanes};",
-        *_operand("Left", product.left, zeros.left),
-        *_operand("Right", product.right, zeros.right),
-        "};",
-    ]
-    operands = [code.pointer(product.left.view), code.pointer(product.right.view), f"({sum_type}*)nullptr", "nullptr"]
+    code = Code(kernel)
+    problem = _define_problem(code, Sweep(product, tiling), card)
+    operands = [code.pointer(product.left.view), code.pointer(product.right.view)]
     if tiling.splits > 1:
         workspace.reserve(tiling.tiles(product), tiling)
-        operands[2:] = (code.pointer(buffer, writes=True) for buffer in (workspace.partials, workspace.arrivals))
-    epilogue = f"[&](Count batch, Count row, Index column, const {sum_type}* sums)"
-    with code.block(f"product<Problem>({', '.join(operands)}, {epilogue}", ");"):
-        matrices = product.matrices
+        operands += (code.pointer(buffer, writes=True) for buffer in (workspace.partials, workspace.arrivals))
+    else:
+        operands += f"({_sum_type(product)}*)nullptr", "nullptr"
+    _write_call(code, f"product<{problem}>", operands, kernel, product)
+    blocks, name = (
+        tiling.tiles(product) * tiling.splits,
+        f"product_{product.elements}_{product.multiplier.name.lower()}",
+    )
+    return code.launch(name, blocks, tiling.threads, tiling.shared_bytes(product), HEADERS, f", tile {tiling}")
+
+
+def write_chained_product(code: Code, kernel: Kernel, layout: Layout, card: Card) -> None:
+    sweep = layout.sweeps[kernel]
+    product, is_ragged = sweep.product, layout.is_ragged
+    held, rows = layout.held.get(product.left.view.buffer), ["top", "top + count"]
+    problem = _define_problem(code, sweep, card, held.start if held else -1)
+    if held and (held.width % held.step or is_ragged):
+        code.line(f"{code.held[product.left.view.buffer]}::pad<{layout.threads}>(count);")
+    if any(store.view.buffer is code.halo for store in kernel.stores):
+        rows, is_ragged = ["halo_top", "halo_end"], True
+    operands = ["nullptr" if held else code.pointer(product.left.view), code.pointer(product.right.view), "batch"]
+    template = f"chained_product<{problem}, {str(is_ragged).lower()}>"
+    _write_call(code, template, [*operands, *rows], kernel, product)
+
+
+def _define_problem(code: Code, sweep: Sweep, card: Card, held: int = -1) -> str:
+    product, tiling, start, down, _ = sweep
+    name, zeros = code.name("Problem"), _zero_points(product)
+    loader = (
+        f"TransposingLoader<{name}>" if product.right.is_transposed else f"Loader<{name}, Right, Tiles::COLUMNS, true>"
+    )
+    code.preamble += [
+        "",
+        f"struct {name} : Indexing<Index, Count> {{",
+        f"  using Tiles = Tiling<{', '.join(map(str, tiling[:-1]))}>;",
+        f"  using Multiplier = {_multiplier(product)};",
+        f"  static constexpr bool ASYNCHRONOUS = {str(card.has_mma).lower()};",
+        f"  static constexpr Count STEPS = {tiling.steps(product)}, SPLITS = {tiling.splits};",
+        f"  static constexpr int LANES = {_lanes(product)}, SWEEP = {sweep.tiles}, DOWN = {down};",
+        f"  static constexpr int START = {start}, HELD = {held};",
+        *_operand("Left", product.left, zeros.left),
+        *_operand("Right", product.right, zeros.right),
+        f"  using RightLoader = {loader};",
+        "};",
+    ]
+    return name
+
+
+def _write_call(code: Code, template: str, operands: list[str], kernel: Kernel, product: Product) -> None:
+    """The last argument is the epilogue."""
+    epilogue = f"[&](Count batch, Count row, Index column, const {_sum_type(product)}* sums)"
+    with code.block(f"{template}({', '.join(operands)}, {epilogue}", ");"):
+        if code.held:
+            code.line("[[maybe_unused]] const u32 slot = row - top, own_slot = slot;")
+        matrices, zeros = product.matrices, _zero_points(product)
         found = code.coordinates("batch", product.batches) + code.coordinates("row", product.rows)
         at = [name for _, name in sorted(zip(matrices.batch_axes + matrices.row_axes, found, strict=True))]
         rest = math.prod(kernel.reduced) * zeros.left * zeros.right  # the one term that the template leaves out
-        known = {dot: f"({value_type(dot)})" + (f"add<i32>(sums[lane], {rest})" if rest else "sums[lane]")}
-        Lanes(code, [*at, "column"], len(at), lanes, known).finish(kernel.stores, kernel.checks)
-    blocks, shared_bytes = tiling.tiles(product) * tiling.splits, min(tiling.stages, steps) * tiling.stage_bytes
-    name = f"product_{product.elements}_{product.multiplier.name.lower()}"
-    return code.launch(name, blocks, tiling.threads, shared_bytes, HEADERS, f", tile {tiling}")
+        total = f"({value_type(matrices.dot)})" + (f"add<i32>(sums[lane], {rest})" if rest else "sums[lane]")
+        Lanes(code, [*at, "column"], len(at), _lanes(product), {matrices.dot: total}).finish(
+            kernel.stores, kernel.checks
+        )
 
 
-def _multiplier(product: Product, sum_type: str) -> str:
+def _lanes(product: Product) -> int:
+    return math.gcd(product.columns, MAX_LANES)
+
+
+def _sum_type(product: Product) -> str:
+    return SUM_TYPES.get(product.elements, "float")
+
+
+def _zero_points(product: Product) -> ZeroPoints:
+    found = product.matrices.dot.param
+    return found if isinstance(found, ZeroPoints) else ZeroPoints()
+
+
+def _multiplier(product: Product) -> str:
     spellings = {
-        "sum type": sum_type,
+        "sum type": _sum_type(product),
         "element type": c_type(product.left.view.buffer.dtype),
         "factors": f"Factors::{FACTORS.get(product.elements)}",
         "wide weights": str(product.matrices.dot.args[1].bits > 8).lower(),

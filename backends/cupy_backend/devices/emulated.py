@@ -98,6 +98,8 @@ class EmulatedPlan(LoadedPlan):
         regions = np.array([(plan.address(b, base, shared), b.nbytes, writes) for b, writes in allowed], np.uint64)
         sizes = len(regions), launch.blocks, launch.threads, launch.shared_bytes
 
+        if launch.shared_bytes > plan.card.shared_bytes:
+            raise BackendError(f"the kernel for {launch.label} needs more shared memory than {plan.card.arch} has")
         start = self._runtime.functions.launch
 
         def run() -> None:

@@ -17,7 +17,7 @@ from tosa_cupy_backend.runtime.batches import IN_FLIGHT, Batches, batch_size
 from tosa_cupy_backend.runtime.instance import Instance, Samples
 from tosa_cupy_backend.runtime.runner import Runner
 from tosa_cupy_backend.runtime.self_test import require_self_test
-from tosa_cupy_backend.runtime.tuning import tuned_ranks
+from tosa_cupy_backend.runtime.tuning import tuned
 from tosa_cupy_backend.schedule.matrix_operands import PIECE_BYTES
 from tosa_cupy_backend.schedule.scheduler import lower_for_card
 
@@ -69,16 +69,15 @@ class CudaExecutable(StatefulExecutable):
 def _tested_plan(graph: Graph, options: Options, device: Device, samples: int) -> Plan:
     """The plan for so many samples at once, tuned if asked, whose templates have passed their self-test."""
 
-    def planned(ranks: Iterable[int]) -> Plan:
+    def planned(ranks: Iterable[int], chain_ranks: Iterable[int]) -> Plan:
         compilation = Compilation(options)
         program = lower_for_card(graph, compilation, device.card)
         program = batched(program, samples, PIECE_BYTES) if samples > 1 else program
-        plan = Plan(program, device.card, compilation, samples, ranks)
+        plan = Plan(program, device.card, compilation, samples, ranks, chain_ranks)
         options.require_memory(plan.size, f"graph {graph.name!r}")
         return plan
 
-    plan = planned(())
+    plan = planned((), ())
     if device.needs_self_test:
         require_self_test(plan, device)
-    ranks = tuned_ranks(plan, planned, device)
-    return planned(ranks) if any(ranks) else plan
+    return tuned(plan, planned, device)

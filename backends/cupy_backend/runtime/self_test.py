@@ -31,10 +31,13 @@ from tosa_cupy_backend.cuda.templates import HEADERS, header
 from tosa_cupy_backend.devices.device import Device, Place
 from tosa_cupy_backend.multipliers import MAX_TILINGS
 from tosa_cupy_backend.runtime.runner import Runner
+from tosa_cupy_backend.schedule.chain_layouts import BLOCKS
+from tosa_cupy_backend.schedule.members import LINKS
 
-FAMILIES = ("elements", "rows", *(f"product_{name}" for name in ("int8", "int16", "fp16", "bf16", "fp32")))
+FAMILIES = ("elements", "rows", "chain", *(f"product_{name}" for name in ("int8", "int16", "fp16", "bf16", "fp32")))
 INT32_RANGE = (-(1 << 31), (1 << 31) - 1)
 ROWS, COLUMNS = 150, 136  # more than any tile has, and a multiple of none
+LARGE_SIDE = 264  # the same for int8's large tiles
 # Elements of depth: enough to be split and for wgmma, in every tiling; then in smaller pieces; then unaligned.
 DEPTHS = (*[1040] * MAX_TILINGS, 48, 72, 20, 21)
 
@@ -43,6 +46,7 @@ class _Case(NamedTuple):
     kernel: Kernel
     inputs: dict[Buffer, Array]
     expected: Array
+    before: tuple[Kernel, ...] = ()
 
 
 def require_self_test(plan: Plan, device: Device) -> None:
@@ -62,12 +66,17 @@ def self_test(family: str, device: Device) -> bytes:
         cases = [_product(DType[family.removeprefix("product_").upper()], depth, random) for depth in DEPTHS]
         if family == "product_int8":
             cases += [_product(DType.INT8, depth, random, ZeroPoints(-128, 7)) for depth in (DEPTHS[0], DEPTHS[-1])]
+            cases.append(_product(DType.INT8, 100, random, by_columns=True))
+    elif family == "chain":
+        cases = [_chain(random) for _ in BLOCKS]
     else:
         cases = list(_rows(random) if family == "rows" else _elements(random))
     inputs = {buffer: array for case in cases for buffer, array in case.inputs.items()}
     outputs = [case.kernel.stores[0].view.buffer for case in cases]
-    program = Program(list(inputs), outputs, [case.kernel for case in cases])
-    runner = Runner(Plan(program, device.card, Compilation(Options()), ranks=range(MAX_TILINGS)), device, Options())
+    program = Program(list(inputs), outputs, [kernel for case in cases for kernel in (*case.before, case.kernel)])
+    options = Options(fast_paths=dict.fromkeys(LINKS, True))
+    plan = Plan(program, device.card, Compilation(options), 1, range(MAX_TILINGS), range(len(BLOCKS)))
+    runner = Runner(plan, device, options)
     for _ in range(2):  # the second run finds what the first left behind
         runner.start((Place.of(buffer), [array]) for buffer, array in inputs.items())
         for case, (found,) in zip(cases, runner.finish([Place.of(buffer) for buffer in outputs]), strict=True):
@@ -90,16 +99,22 @@ def _case(value: Expr, inputs: dict[Buffer, Array], expected: Array, reduced: tu
     return _Case(Kernel(expected.shape, [Store(target, value)], reduced=reduced), inputs, expected)
 
 
-def _product(dtype: DType, depth: int, random: np.random.Generator, zeros: ZeroPoints | None = None) -> _Case:
+def _product(
+    dtype: DType, depth: int, random: np.random.Generator, zeros: ZeroPoints | None = None, by_columns: bool = False
+) -> _Case:
     """Floats are small whole numbers, whose sums are exact in any order."""
     lo, hi = (-8, 8) if dtype.is_float else dtype.limits
     left: Array
     right: Array
-    left, right = (random.integers(lo, hi, (count, depth), endpoint=True) for count in (ROWS, COLUMNS))
+    sides = (LARGE_SIDE, LARGE_SIDE) if dtype is DType.INT8 and depth == DEPTHS[0] else (ROWS, COLUMNS + 8 * by_columns)
+    left, right = (random.integers(lo, hi, (count, depth), endpoint=True) for count in sides)
     narrow = dtype.is_float and dtype.bits == 16
     stored = (each.astype(dtype.numpy).view(np.uint16 if narrow else dtype.numpy) for each in (left, right))
     (rows, row_data), (columns, column_data) = map(_variable, stored)
-    shape = (ROWS, COLUMNS, depth)
+    if by_columns:
+        columns, column_data = _variable(right.T.astype(dtype.numpy, order="C"))
+        columns = columns.permute([1, 0])
+    shape = (*sides, depth)
     factors = load(rows.permute([0, None, 1]).broadcast(shape)), load(columns.broadcast(shape))
     if zeros:
         left, right, lo = left - zeros.left, right - zeros.right, lo - hi
@@ -107,6 +122,28 @@ def _product(dtype: DType, depth: int, random: np.random.Generator, zeros: ZeroP
     dot = Expr("dot", factors, kind, (-reach, reach), dtype.label if narrow else zeros)
     expected = (left.astype(np.float64) @ right.T).astype(kind.dtype)
     return _case(dot, row_data | column_data, expected, (depth,))
+
+
+def _chain(random: np.random.Generator) -> _Case:
+    """A product, a depthwise window on it, another product, and the sum of each row."""
+    image, first, taps, second = (
+        random.integers(-128, 128, shape, np.int8) for shape in ((20, 18, 32), (128, 32), (128, 3, 3), (264, 128))
+    )
+    source, inputs = _variable(image)
+    values, kernels = image.astype(np.int64), []
+    for weights, shift in ((first, 9), (taps, 8), (second, 10)):
+        if weights is taps:
+            height, width, channels = source.shape
+            left = source.strided((height - 2, width - 2, channels, 3, 3), source.strides + source.strides[:2])
+            sums = (left.array(values.reshape(-1)) * weights).sum((3, 4))
+        else:
+            left, sums = source.permute([0, 1, None, 2]).broadcast(source.shape[:2] + weights.shape), values @ weights.T
+        dot = Expr("dot", (load(left), load(View.of_array(weights).broadcast(left.shape))), Kind.INT, INT32_RANGE)
+        values = (sums >> shift).clip(-128, 127)
+        kernels.append(_case((dot >> shift).max(-128).min(127), {}, values.astype(np.int8), left.shape[3:]).kernel)
+        source = kernels[-1].stores[0].view
+    total = Expr("reduce", (load(source),), Kind.INT, INT32_RANGE, "add")
+    return _case(total, inputs, values.sum(2), source.shape[2:])._replace(before=tuple(kernels))
 
 
 def _rows(random: np.random.Generator) -> Iterator[_Case]:

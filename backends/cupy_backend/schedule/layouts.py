@@ -8,12 +8,16 @@ from collections import defaultdict
 from dataclasses import replace
 
 from tosa_core.ir import Buffer, Compilation, Expr, FastPath, Kernel, Program, Store, View, load, remade
-from tosa_cupy_backend.schedule.matrix_operands import as_matrices
+from tosa_cupy_backend.schedule.matrix_operands import as_matrices, can_transpose_tiles
+
+# Each tile of rows would transpose the right operand again, so with more rows than this a copy is cheaper.
+MAX_TRANSPOSING_ROWS = 512
 
 
 def make_depths_contiguous(program: Program, compilation: Compilation) -> None:
     """Tensor cores read both operands along the depth. A computed right operand that lies the other way is written
-    transposed by the map that makes it, if there is one, and is otherwise copied once."""
+    transposed by the map that makes it, if there is one, and is otherwise copied once. A product with few
+    rows transposes its own tiles instead."""
     current = {kernel: [kernel] for kernel in program.kernels()}  # each ends with what the kernel has become
     users: defaultdict[Buffer, list[Kernel]] = defaultdict(list)
     for kernel in current:
@@ -26,6 +30,10 @@ def make_depths_contiguous(program: Program, compilation: Compilation) -> None:
             continue
         right, buffer = product.right, product.right.buffer
         if right.strides[-1] == 1 or product.left.strides[-1] != 1:
+            continue
+        has_few_rows = math.prod(kernel.shape[axis] for axis in product.row_axes) <= MAX_TRANSPOSING_ROWS
+        pays = has_few_rows and not compilation.forces(FastPath.TRANSPOSED_OPERAND)
+        if can_transpose_tiles(kernel, product) and compilation.wants(FastPath.TRANSPOSED_TILES, pays):
             continue
         if not compilation.takes(FastPath.TRANSPOSED_OPERAND):
             continue

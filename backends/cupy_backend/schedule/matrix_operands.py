@@ -32,6 +32,8 @@ class Operand(NamedTuple):
     pitch: int  # the bytes that a run takes in a tile, with its padding
     piece: int  # the bytes that a thread copies at once
     aligned: bool  # whether every piece starts at a multiple of its size
+    is_transposed: bool = False  # whether its columns are contiguous instead, so that each run is one byte
+    is_held: bool = False  # whether a chain has it in shared memory already
 
 
 class Product(NamedTuple):
@@ -77,7 +79,8 @@ def fit_product(kernel: Kernel, matrices: MatrixProduct, card: Card, compilation
     depth = list(range(rank, rank + len(kernel.reduced)))
     left = matrices.left.permute([*matrices.batch_axes, *matrices.row_axes, *depth])
     right = matrices.right.permute([*matrices.batch_axes, rank - 1, *depth])
-    read = [left] if is_constant else [left, right]
+    is_transposed = can_transpose_tiles(kernel, matrices) and compilation.wants(FastPath.TRANSPOSED_TILES)
+    read = [left] if is_constant or is_transposed else [left, right]
     if any(view.strides[-1] != 1 for view in read):
         left, right = (view.permute([*range(len(view.shape)), None]) for view in (left, right))
         read = [left] if is_constant else [left, right]
@@ -91,9 +94,21 @@ def fit_product(kernel: Kernel, matrices: MatrixProduct, card: Card, compilation
         return Operand(runs, row_axes, run_axes, run, pitch, piece if piece >= 4 else PIECE_BYTES, piece >= 4)
 
     batches, rows = (tuple(kernel.shape[axis] for axis in axes) for axes in (matrices.batch_axes, matrices.row_axes))
-    columns = _packed(right, len(batches) + 1, pitch // item) if is_constant else operand(right, 1)
+    if is_transposed:
+        columns = Operand(right, 1, 1, 1, 1, PIECE_BYTES, aligned=True, is_transposed=True)
+    else:
+        columns = _packed(right, len(batches) + 1, pitch // item) if is_constant else operand(right, 1)
     product = Product(matrices, _elements(matrices), batches, rows, kernel.shape[-1], operand(left, len(rows)), columns)
     return product._replace(multiplier=_multiplier(product, card, compilation))
+
+
+def can_transpose_tiles(kernel: Kernel, matrices: MatrixProduct) -> bool:
+    """Whether the template can read a computed right operand along its columns, and transpose each tile itself."""
+    left, right = matrices.left, matrices.right
+    if right.buffer.data is not None or right.buffer.dtype != np.int8 or len(kernel.reduced) > 1:
+        return False
+    by_columns = right.permute([*matrices.batch_axes, len(kernel.shape), len(kernel.shape) - 1])
+    return left.strides[-1] == by_columns.strides[-1] == 1 and alignment(by_columns) == PIECE_BYTES
 
 
 def _multiplier(product: Product, card: Card, compilation: Compilation) -> Multiplier:
@@ -102,7 +117,7 @@ def _multiplier(product: Product, card: Card, compilation: Compilation) -> Multi
     if product.elements == "int16":
         return MMA_OF_BYTES
     suits = card.has_wgmma and min(product.left.piece, product.right.piece) == PIECE_BYTES
-    return WGMMA if suits and compilation.takes(FastPath.WGMMA, product.depth_bytes >= WGMMA.steps[0]) else MMA
+    return WGMMA if suits and compilation.wants(FastPath.WGMMA, product.depth_bytes >= WGMMA.steps[0]) else MMA
 
 
 def _elements(product: MatrixProduct) -> str:

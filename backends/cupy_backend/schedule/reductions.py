@@ -8,6 +8,7 @@ from tosa_core.ir import Compilation, FastPath, Kernel
 from tosa_core.transforms.split_reductions import in_pieces
 
 MIN_WINDOW = 32  # a smaller one is left to a single thread
+WARP_WIDTH = 1024  # the longest row for one warp
 MAX_HELD_WIDTH = 8192  # beyond this, a block's registers cannot hold a row
 # A reduction across memory is shared out only where its outputs alone are too few to fill a card.
 MIN_STRIDED_WIDTH, MAX_STRIDED_OUTPUTS = 256, 4096

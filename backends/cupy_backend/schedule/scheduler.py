@@ -44,4 +44,3 @@ def group_into_rows(program: Program, samples: int, compilation: Compilation) ->
     joins = compilation.options.optimize and compilation.wants(FastPath.JOINED_ROWS)
     make_row_regions(program, by_rows, MAX_HELD_WIDTH if joins else 0)
     compilation.count(FastPath.JOINED_ROWS, sum(len(stages_of(each)) > 1 for each in program.computations()))
-    compilation.finished("scheduled", program)

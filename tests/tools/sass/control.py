@@ -60,12 +60,21 @@ def _split(instruction, conditions):
 
 @decodes("BRA", "CALL")
 def branch(instruction):
-    """The caller has already put the return address in a register."""
+    """The caller has already put the return address in a register. `BRA.U` needs a whole warp to agree."""
     if instruction.opcode == "CALL":
         instruction.require("REL")
         instruction.require("NOINC")
     *conditions, address = instruction.expect(1, 2)
     taking, target = _split(instruction, conditions), instruction.target(address)
+    if instruction.opcode == "BRA" and instruction.take("U"):
+
+        def step(threads):
+            willing = taking(threads)
+            opposed = threads.any_among(WARP, threads.alive & ~willing)
+            threads.send(willing & opposed, instruction.number + 1)
+            threads.send(willing & ~opposed, target)
+
+        return step
     return lambda threads: threads.send(taking(threads), target)
 
 

@@ -50,6 +50,11 @@ def test_lanes_that_leave_a_loop_at_different_times_meet_again(run_listing):
     assert found == [32 - lane for lane in LANES]
 
 
+def test_a_unanimous_branch_is_taken_only_by_a_whole_warp(run_listing):
+    lines = "MOV R4, RZ", "ISETP.GE.AND P0, PT, R0, 0x10, PT", "@P0 BRA.U 0x50", "MOV R4, 0x1", "NOP"
+    assert run_listing(*lines, threads=64) == [1] * 32 + [0] * 32
+
+
 def test_a_shuffle_may_have_its_masks_in_registers(run_listing):
     masks = "MOV R1, -0x1", "MOV R2, 0x1f", "MOV R3, 0x2"
     assert run_listing(*masks, "WARPSYNC R1", "SHFL.BFLY PT, R4, R0, R3, R2") == [lane ^ 2 for lane in LANES]

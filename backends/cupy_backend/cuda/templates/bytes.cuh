@@ -15,13 +15,41 @@ DEVICE u32 push_saturated(u32 word, i32 high, i32 low) {
 }
 #endif
 
+template <int LANES> DEVICE i32 word_of(const Vector<i8, LANES>& vector, int lane) {
+  i32 word;
+  memcpy(&word, vector.at + lane / 4 * 4, 4);
+  return word;
+}
+
 // Adds one lane's product. Masking the other lanes of one factor is cheaper than taking both words apart.
 template <int LANES>
 DEVICE i32 add_lane_product(const Vector<i8, LANES>& a, const Vector<i8, LANES>& b, int lane, i32 sum) {
-  i32 left, right;
-  memcpy(&left, a.at + lane / 4 * 4, 4);
-  memcpy(&right, b.at + lane / 4 * 4, 4);
-  return dot_of_bytes(left, right & 0xFFu << lane % 4 * 8, sum);
+  return dot_of_bytes(word_of(a, lane), word_of(b, lane) & 0xFFu << lane % 4 * 8, sum);
+}
+
+// For each lane, a word of its byte from each vector.
+template <int LANES, class Bytes = Vector<i8, LANES>>
+DEVICE Vector<i32, LANES> interleaved(const Vector<i8, LANES>& a, const Bytes& b, const Bytes& c, const Bytes& d) {
+  Vector<i32, LANES> words;
+#pragma unroll
+  for (int lane = 0; lane < LANES; ++lane) {
+    const u32 pairs = lane & 2 ? 0x7362 : 0x5140;
+    const u32 low = __byte_perm(word_of(a, lane), word_of(b, lane), pairs);
+    const u32 high = __byte_perm(word_of(c, lane), word_of(d, lane), pairs);
+    words.at[lane] = __byte_perm(low, high, lane & 1 ? 0x7632 : 0x5410);
+  }
+  return words;
+}
+// With fewer vectors, the words' other bytes may be anything.
+template <int LANES, class Bytes = Vector<i8, LANES>>
+DEVICE Vector<i32, LANES> interleaved(const Vector<i8, LANES>& a, const Bytes& b, const Bytes& c) {
+  Vector<i32, LANES> words;
+#pragma unroll
+  for (int lane = 0; lane < LANES; ++lane) {
+    const u32 low = __byte_perm(word_of(a, lane), word_of(b, lane), lane & 2 ? 0x7362 : 0x5140);
+    words.at[lane] = __byte_perm(low, word_of(c, lane), (lane & 1 ? 0x432 : 0x410) + lane % 4 * 0x100);
+  }
+  return words;
 }
 
 template <int LANES> DEVICE Vector<i8, LANES> saturated(const Vector<i32, LANES>& wide) {

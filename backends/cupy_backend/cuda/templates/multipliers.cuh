@@ -1,6 +1,11 @@
 // The ways to multiply two tiles in shared memory. All hold a warp's sums as tensor cores do: in fragments of 16 x 8,
 // of which lane l has columns l % 4 * 2 and the next, in rows l / 4 and l / 4 + 8.
 
+// Where a byte is among rows of STEP bytes. The same 16 bytes of 8 rows lie in different banks, as wgmma expects.
+template <int STEP> DEVICE u32 swizzled(u32 row, u32 byte) {
+  return (row * STEP + byte) ^ (row * STEP >> 3 & (STEP - 16));
+}
+
 // A block's tile is WARPS_DOWN x WARPS_ACROSS warps, each of DOWN x ACROSS fragments. It advances STEP bytes of depth
 // at a time, through STAGES buffers.
 template <int WARPS_DOWN, int WARPS_ACROSS, int DOWN_, int ACROSS_, int STEP_, int STAGES_> struct Tiling {
@@ -15,8 +20,7 @@ template <int WARPS_DOWN, int WARPS_ACROSS, int DOWN_, int ACROSS_, int STEP_, i
   static DEVICE int sum_at(int row, int column) {
     return (row / 2 * ACROSS + column / 2) * 4 + row % 2 * 2 + column % 2;
   }
-  // Swizzled, so that the same 16 bytes of 8 rows lie in different banks. It is also the layout that wgmma reads.
-  static DEVICE u32 offset(u32 row, u32 byte) { return (row * STEP + byte) ^ (row * STEP >> 3 & (STEP - 16)); }
+  static DEVICE u32 offset(u32 row, u32 byte) { return swizzled<STEP>(row, byte); }
 
   static DEVICE void load_left(u32* to, u32 tile, int fragment, int byte) {
     load_matrices(to, tile + offset(warp_row() + fragment * 16 + lane() % 16, byte + lane() / 16 * 16));
@@ -29,10 +33,13 @@ template <int WARPS_DOWN, int WARPS_ACROSS, int DOWN_, int ACROSS_, int STEP_, i
 };
 
 // Each multiplier's `step` adds the product of two tiles, and calls `fetch` where it best overlaps with that.
+// It may return with its last LAG steps still running, which `drain` waits for.
 template <class Tiles, class Sum_> struct Sums {
   using Sum = Sum_;
   Sum sums[Tiles::SUMS] = {};
+  static constexpr int LAG = 0;
   DEVICE void publish() const {}
+  DEVICE void drain() const {}
   DEVICE Sum total(int at) const { return sums[at]; }
 
   // Tensor cores round their float sums toward zero, which would build up over a long depth. So they sum one step
@@ -171,7 +178,12 @@ template <class Tiles, class Sum, Factors FACTORS> struct Wgmma : Sums<Tiles, Su
 #pragma unroll
     for (int at = 0; at < Tiles::SUMS; ++at) pin(sums[at]);
   }
+  // A running step keeps its stage, so this needs a fourth. Floats are added up after each step, and so must wait.
+  static constexpr int LAG = Tiles::STAGES > 3 && FACTORS == Factors::S8_S8;
   DEVICE void publish() const { publish_shared(); }
+  DEVICE void drain() {
+    if constexpr (LAG) await_wgmma<0>(), pin_all(this->sums);
+  }
 
   template <class Fetch> DEVICE void step(u32 left, u32 right, Fetch fetch) {
     static_assert(Tiles::STEP == 128 && Tiles::DOWN == 1 && Tiles::ROWS * 2 == Tiles::THREADS);
@@ -184,7 +196,7 @@ template <class Tiles, class Sum, Factors FACTORS> struct Wgmma : Sums<Tiles, Su
         wgmma<FACTORS, Tiles::COLUMNS>(sums, rows + byte / 16, columns + byte / 16);
       commit_wgmma();
       fetch();
-      await_wgmma();
+      await_wgmma<LAG>();
       pin_all(sums);
     });
   }

@@ -3,6 +3,10 @@
 // An operand has ROWS rows, and the depth of each is RUNS runs of RUN contiguous bytes. `row` and `run` give their
 // offsets in bytes. In a tile each run takes PITCH bytes, and zeros fill what it leaves.
 
+// Columns are dealt out to a tile's lines so that a lane's sums in four fragments are 8 neighbours in the result.
+// This is its own inverse.
+DEVICE u32 dealt(u32 line) { return (line & ~30) | (line & 6) << 2 | (line & 24) >> 2; }
+
 template <class Index_, class Count_> struct Indexing {
   using Index = Index_;
   using Count = Count_;
@@ -22,9 +26,8 @@ template <class Problem, class Operand, int TILE_ROWS, bool COLUMNS> struct Load
   DEVICE Loader(const void* data, Count batch, Count first) : operand((const u8*)data) {
 #pragma unroll
     for (int pass = 0; pass < PASSES; ++pass) {
-      // Columns are dealt out so that a lane's sums in four fragments are 8 neighbours in the result.
-      const u32 row = tile_row(pass), dealt = (row & ~30) | (row & 6) << 2 | (row & 24) >> 2;
-      starts[pass] = Operand::row(batch, least<Count>(first + (COLUMNS ? dealt : row), Operand::ROWS - 1));
+      const u32 row = COLUMNS ? dealt(tile_row(pass)) : tile_row(pass);
+      starts[pass] = Operand::row(batch, least<Count>(first + row, Operand::ROWS - 1));
     }
   }
 
@@ -62,6 +65,37 @@ template <class Problem, class Operand, int TILE_ROWS, bool COLUMNS> struct Load
   }
 };
 
+// Copies the tiles of a right operand of int8 whose columns are contiguous, so that each run is one byte. A thread
+// takes 16 columns at four depths, and transposes them in its registers.
+template <class Problem> struct TransposingLoader {
+  using Tiles = typename Problem::Tiles;
+  using Count = typename Problem::Count;
+  using Operand = typename Problem::Right;
+  static constexpr int WORDS = Tiles::STEP / 4, PATCHES = WORDS * Tiles::COLUMNS / 16;
+  const i8* operand;
+  Count batch, first;
+
+  DEVICE TransposingLoader(const void* data, Count batch, Count first)
+      : operand((const i8*)data), batch(batch), first(first) {}
+
+  DEVICE void copy(u32 tile, u32 step) const {
+#pragma unroll 1
+    for (u32 patch = threadIdx.x; patch < PATCHES; patch += Tiles::THREADS) {
+      const u32 byte = patch % WORDS * 4, column = patch / WORDS * 16;
+      const i8* const source = operand + Operand::row(batch, least<Count>(first + column, Operand::ROWS - 16));
+      Vector<i8, 16> lines[4] = {};
+#pragma unroll
+      for (int at = 0; at < 4; ++at) {
+        const Count depth = (Count)step * Tiles::STEP + byte + at;
+        if (depth < Operand::RUNS) lines[at] = read_vector<16, 16>(source + Operand::run(depth));
+      }
+      const auto words = interleaved(lines[0], lines[1], lines[2], lines[3]);
+#pragma unroll
+      for (int at = 0; at < 16; ++at) write_shared(tile + Tiles::offset(dealt(column + at), byte), words.at[at]);
+    }
+  }
+};
+
 // The sum of (a - za) * (b - zb) is that of a * b, less zb times the sum of a's row and za times that of b's column,
 // plus a constant. A line is a row or a column of the tiles, and each thread sums whole lines.
 template <class Problem> struct ZeroPointTerms {
@@ -72,34 +106,35 @@ template <class Problem> struct ZeroPointTerms {
 
   static DEVICE i32 factor(u32 line) { return line < Tiles::ROWS ? RIGHT : line < LINES ? LEFT : 0; }
 
-  DEVICE void step(u32 stage) {
+  DEVICE void step(u32 left, u32 right) {
 #pragma unroll
     for (int pass = 0; pass < PASSES; ++pass) {
       const u32 line = threadIdx.x + pass * Tiles::THREADS;
       if (!factor(line)) continue;
+      const u32 tile = line < Tiles::ROWS ? left : right - Tiles::ROWS * Tiles::STEP;
 #pragma unroll 2
       for (int byte = 0; byte < Tiles::STEP; byte += 16)
-        for (const u32 word : read_shared<Piece<16>>(stage + Tiles::offset(line, byte)).words)
+        for (const u32 word : read_shared<Piece<16>>(tile + Tiles::offset(line, byte)).words)
           line_sums[pass] = dot_of_bytes(word, 0x01010101, line_sums[pass]);
     }
   }
 
-  DEVICE void subtract_from(i32* sums) const {
-    __syncthreads();  // the tiles are free
+  // The terms pass through shared memory at `terms`.
+  DEVICE void subtract_from(i32* sums, u32 terms) const {
 #pragma unroll
     for (int pass = 0; pass < PASSES; ++pass) {
       const u32 line = threadIdx.x + pass * Tiles::THREADS;
-      if (line < LINES) write_shared<i32>(line * 4, line_sums[pass] * factor(line));
+      if (line < LINES) write_shared<i32>(terms + line * 4, line_sums[pass] * factor(line));
     }
     __syncthreads();  // every line's term is there
     i32 row_terms[Tiles::DOWN * 2];
 #pragma unroll
     for (int i = 0; i < Tiles::DOWN * 2; ++i)
-      row_terms[i] = RIGHT ? read_shared<i32>((Tiles::warp_row() + i * 8 + Tiles::lane() / 4) * 4) : 0;
+      row_terms[i] = RIGHT ? read_shared<i32>(terms + (Tiles::warp_row() + i * 8 + Tiles::lane() / 4) * 4) : 0;
 #pragma unroll
     for (int j = 0; j < Tiles::ACROSS * 2; ++j) {
       const u32 line = Tiles::ROWS + Tiles::warp_column() + j / 2 * 8 + Tiles::lane() % 4 * 2 + j % 2;
-      const i32 column_term = LEFT ? read_shared<i32>(line * 4) : 0;
+      const i32 column_term = LEFT ? read_shared<i32>(terms + line * 4) : 0;
 #pragma unroll
       for (int i = 0; i < Tiles::DOWN * 2; ++i)
         sums[Tiles::sum_at(i, j)] = sub<i32>(sums[Tiles::sum_at(i, j)], row_terms[i] + column_term);
@@ -132,51 +167,11 @@ template <class Tiles, int SPLITS, class Sum> DEVICE bool join_splits(Sum* sums,
 }
 
 // `finish(batch, row, column, sums)` gets the sums of LANES columns at a time, straight from the registers.
-template <class Problem, class Finish, class Sum = typename Problem::Multiplier::Sum>
-DEVICE void product(const void* left, const void* right, Sum* partials, u32* arrivals, Finish finish) {
+// Only a RAGGED tile can have rows from `end` on, which are left out.
+template <class Problem, bool RAGGED, class Count, class Sum, class Finish>
+DEVICE void finish_tile(Count batch, Count top, Count end, Count side, const Sum* sums, Finish finish) {
   using Tiles = typename Problem::Tiles;
-  using Count = typename Problem::Count;
-  constexpr Count ROWS = Problem::Left::ROWS, COLUMNS = Problem::Right::ROWS, STEPS = Problem::STEPS;
-  constexpr Count DOWN = (ROWS - 1) / Tiles::ROWS + 1, ACROSS = (COLUMNS - 1) / Tiles::COLUMNS + 1;
-  constexpr u32 RIGHT_TILE = Tiles::ROWS * Tiles::STEP, STAGE = RIGHT_TILE + Tiles::COLUMNS * Tiles::STEP;
-
-  const Count tile = blockIdx.x / Problem::SPLITS, first_step = blockIdx.x % Problem::SPLITS * STEPS;
-  // Wide results go in bands of tiles, column by column, so that blocks that run together share operands in L2.
-  constexpr Count BAND = ACROSS >= 16 && DOWN % 8 == 0 ? 8 : 1;
-  const Count down = tile / (BAND * ACROSS) * BAND + tile % BAND, side = tile / BAND % ACROSS * Tiles::COLUMNS;
-  const Count batch = down / DOWN, top = down % DOWN * Tiles::ROWS;
-  const Loader<Problem, typename Problem::Left, Tiles::ROWS, false> rows(left, batch, top);
-  const Loader<Problem, typename Problem::Right, Tiles::COLUMNS, true> columns(right, batch, side);
-  auto fetch = [&](u32 step) {
-    if (step < STEPS) {
-      rows.copy(step % Tiles::STAGES * STAGE, opaque(first_step + step));
-      columns.copy(step % Tiles::STAGES * STAGE + RIGHT_TILE, opaque(first_step + step));
-    }
-    if constexpr (Problem::ASYNCHRONOUS) commit_copies();  // even if empty, since waits count groups
-  };
-
-  typename Problem::Multiplier multiplier;
-  constexpr bool HAS_ZERO_POINTS = Problem::Left::ZERO_POINT || Problem::Right::ZERO_POINT;
-  [[maybe_unused]] ZeroPointTerms<Problem> zero_point_terms;
-#pragma unroll
-  for (int step = 0; step < Tiles::STAGES - 1; ++step) fetch(step);
-#pragma unroll 1
-  for (u32 step = 0; step < STEPS; ++step) {
-    if constexpr (Problem::ASYNCHRONOUS) await_copies<Tiles::STAGES - 2>();
-    multiplier.publish();
-    __syncthreads();  // this stage has arrived, and the one before is free
-    const u32 stage = step % Tiles::STAGES * STAGE;
-    if constexpr (HAS_ZERO_POINTS) zero_point_terms.step(stage);
-    multiplier.step(stage, stage + RIGHT_TILE, [&] { fetch(step + Tiles::STAGES - 1); });
-  }
-
-  Sum sums[Tiles::SUMS];
-#pragma unroll
-  for (int at = 0; at < Tiles::SUMS; ++at) sums[at] = multiplier.total(at);
-  if constexpr (HAS_ZERO_POINTS) zero_point_terms.subtract_from(sums);
-  if constexpr (Problem::SPLITS > 1)
-    if (!join_splits<Tiles, Problem::SPLITS>(sums, partials, arrivals)) return;
-
+  constexpr Count COLUMNS = Problem::Right::ROWS;
 #pragma unroll
   for (int j = 0; j < Tiles::ACROSS * 2; j += Problem::LANES) {
     const Count column = side + Tiles::warp_column() + j / 8 * 32 + Tiles::lane() % 4 * 8 + j % 8;
@@ -184,11 +179,90 @@ DEVICE void product(const void* left, const void* right, Sum* partials, u32* arr
 #pragma unroll
     for (int i = 0; i < Tiles::DOWN * 2; ++i) {
       const Count row = top + Tiles::warp_row() + i * 8 + Tiles::lane() / 4;
-      if (ROWS % Tiles::ROWS && row >= ROWS) break;
+      if (RAGGED && row >= end) break;
       Sum neighbours[Problem::LANES];
 #pragma unroll
       for (int lane = 0; lane < Problem::LANES; ++lane) neighbours[lane] = sums[Tiles::sum_at(i, j + lane)];
       finish(batch, row, column, neighbours);
     }
   }
+}
+
+// Multiplies SWEEP tiles, in DOWN rows of them, from row `top` and column `side` on. `take` gets each one's first row
+// and column, and its sums. Copies run on from one tile to the next, through the stages at START in shared memory. A
+// left operand that is HELD there already, one step after another, needs none.
+template <class Problem, class Take, class Count = typename Problem::Count>
+DEVICE void multiply_tiles(const void* left, const void* right, Count batch, Count top, Count side, Count first_step,
+                           Take take) {
+  using Tiles = typename Problem::Tiles;
+  using Multiplier = typename Problem::Multiplier;
+  using Rows = Loader<Problem, typename Problem::Left, Tiles::ROWS, false>;
+  using Columns = typename Problem::RightLoader;
+  constexpr bool IS_HELD = Problem::HELD >= 0;
+  constexpr u32 STEPS = Problem::STEPS, SWEEP = Problem::SWEEP, AHEAD = Tiles::STAGES - 1 - Multiplier::LAG;
+  constexpr u32 LEFT_BYTES = Tiles::ROWS * Tiles::STEP, RIGHT_TILE = IS_HELD ? 0 : LEFT_BYTES;
+  constexpr u32 STAGE = RIGHT_TILE + Tiles::COLUMNS * Tiles::STEP;
+  constexpr u32 ACROSS = SWEEP / Problem::DOWN;
+  auto top_of = [&](u32 tile) { return top + (Problem::DOWN > 1 ? tile / ACROSS : 0) * Tiles::ROWS; };
+  auto side_of = [&](u32 tile) { return side + (Problem::DOWN > 1 ? tile % ACROSS : tile) * Tiles::COLUMNS; };
+
+  const Rows rows(left, batch, top);
+  const Columns columns(right, batch, side);
+  auto fetch = [&](u32 turn) {
+    if (turn < SWEEP * STEPS) {
+      const u32 stage = Problem::START + turn % Tiles::STAGES * STAGE;
+      const u32 step = opaque(first_step + (SWEEP > 1 ? turn % STEPS : turn));
+      if constexpr (Problem::DOWN > 1) Rows(left, batch, top_of(turn / STEPS)).copy(stage, step);
+      else if constexpr (!IS_HELD) rows.copy(stage, step);
+      if constexpr (ACROSS > 1) Columns(right, batch, side_of(turn / STEPS)).copy(stage + RIGHT_TILE, step);
+      else columns.copy(stage + RIGHT_TILE, step);
+    }
+    if constexpr (Problem::ASYNCHRONOUS) commit_copies();  // even if empty, since waits count groups
+  };
+
+#pragma unroll
+  for (int turn = 0; turn < AHEAD; ++turn) fetch(turn);
+#pragma unroll 1
+  for (u32 tile = 0; tile < SWEEP; ++tile) {
+    Multiplier multiplier;
+    constexpr bool HAS_ZERO_POINTS = Problem::Left::ZERO_POINT || Problem::Right::ZERO_POINT;
+    [[maybe_unused]] ZeroPointTerms<Problem> zero_point_terms;
+#pragma unroll 1
+    for (u32 step = 0; step < STEPS; ++step) {
+      if constexpr (Problem::ASYNCHRONOUS) await_copies<AHEAD - 1>();
+      multiplier.publish();
+      __syncthreads();  // this stage has arrived, and the next to be fetched is free
+      const u32 turn = tile * STEPS + step, stage = Problem::START + turn % Tiles::STAGES * STAGE;
+      const u32 left_tile = IS_HELD ? Problem::HELD + step * LEFT_BYTES : stage;
+      if constexpr (HAS_ZERO_POINTS) zero_point_terms.step(left_tile, stage + RIGHT_TILE);
+      multiplier.step(left_tile, stage + RIGHT_TILE, [&] { fetch(turn + AHEAD); });
+    }
+    multiplier.drain();
+
+    typename Multiplier::Sum sums[Tiles::SUMS];
+#pragma unroll
+    for (int at = 0; at < Tiles::SUMS; ++at) sums[at] = multiplier.total(at);
+    if constexpr (HAS_ZERO_POINTS)
+      zero_point_terms.subtract_from(sums, Problem::START + least<u32>(Tiles::STAGES, SWEEP * STEPS) * STAGE);
+    take(top_of(tile), side_of(tile), sums);
+  }
+}
+
+// A launch in which each block has one tile, or a part of its depth.
+template <class Problem, class Finish, class Sum = typename Problem::Multiplier::Sum>
+DEVICE void product(const void* left, const void* right, Sum* partials, u32* arrivals, Finish finish) {
+  using Tiles = typename Problem::Tiles;
+  using Count = typename Problem::Count;
+  constexpr Count ROWS = Problem::Left::ROWS, DOWN = (ROWS - 1) / Tiles::ROWS + 1;
+  constexpr Count ACROSS = (Problem::Right::ROWS - 1) / Tiles::COLUMNS + 1;
+  const Count tile = blockIdx.x / Problem::SPLITS, first_step = blockIdx.x % Problem::SPLITS * Problem::STEPS;
+  // Wide results go in bands of tiles, column by column, so that blocks that run together share operands in L2.
+  constexpr Count BAND = ACROSS >= 16 && DOWN % 8 == 0 ? 8 : 1;
+  const Count down = tile / (BAND * ACROSS) * BAND + tile % BAND, side = tile / BAND % ACROSS * Tiles::COLUMNS;
+  const Count batch = down / DOWN, top = down % DOWN * Tiles::ROWS;
+  multiply_tiles<Problem>(left, right, batch, top, side, first_step, [&](Count, Count, Sum* sums) {
+    if constexpr (Problem::SPLITS > 1)
+      if (!join_splits<Tiles, Problem::SPLITS>(sums, partials, arrivals)) return;
+    finish_tile<Problem, ROWS % Tiles::ROWS != 0>(batch, top, ROWS, side, sums, finish);
+  });
 }

@@ -50,22 +50,31 @@ DEVICE void pin(i32& sum) { asm volatile("" : "+r"(sum)::"memory"); }
 DEVICE void pin(float& sum) { asm volatile("" : "+f"(sum)::"memory"); }
 DEVICE void begin_wgmma() { asm volatile("wgmma.fence.sync.aligned;" ::: "memory"); }
 DEVICE void commit_wgmma() { asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory"); }
-DEVICE void await_wgmma() { asm volatile("wgmma.wait_group.sync.aligned 0;" ::: "memory"); }
+template <int PENDING> DEVICE void await_wgmma() {
+  asm volatile("wgmma.wait_group.sync.aligned %0;" ::"n"(PENDING) : "memory");
+}
 
 #define FIRST_16 "%0, %1, %2, %3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15"
 #define FIRST_32 FIRST_16 ", %16, %17, %18, %19, %20, %21, %22, %23, %24, %25, %26, %27, %28, %29, %30, %31"
 #define FIRST_64                                                                              \
   FIRST_32 ", %32, %33, %34, %35, %36, %37, %38, %39, %40, %41, %42, %43, %44, %45, %46, %47" \
            ", %48, %49, %50, %51, %52, %53, %54, %55, %56, %57, %58, %59, %60, %61, %62, %63"
+#define FIRST_128                                                                                    \
+  FIRST_64 ", %64, %65, %66, %67, %68, %69, %70, %71, %72, %73, %74, %75, %76, %77, %78, %79"        \
+           ", %80, %81, %82, %83, %84, %85, %86, %87, %88, %89, %90, %91, %92, %93, %94, %95"        \
+           ", %96, %97, %98, %99, %100, %101, %102, %103, %104, %105, %106, %107, %108, %109, %110"  \
+           ", %111, %112, %113, %114, %115, %116, %117, %118, %119, %120, %121, %122, %123, %124"    \
+           ", %125, %126, %127"
+#define SUMS_64(c, at) SUMS_16(c, at), SUMS_16(c, at + 16), SUMS_16(c, at + 32), SUMS_16(c, at + 48)
 #define WGMMA(form, ...) \
   asm volatile("wgmma.mma_async.sync.aligned." form ";" : __VA_ARGS__ : "l"(left), "l"(right) : "memory")
 #define WGMMA_OF_ANY_WIDTH(form, flags, c)                                                                     \
   if constexpr (COLUMNS == 32) WGMMA("m64n32" form " {" FIRST_16 "}, %16, %17, " flags, SUMS_16(c, 0));        \
   if constexpr (COLUMNS == 64)                                                                                 \
     WGMMA("m64n64" form " {" FIRST_32 "}, %32, %33, " flags, SUMS_16(c, 0), SUMS_16(c, 16));                   \
-  if constexpr (COLUMNS == 128)                                                                                \
-    WGMMA("m64n128" form " {" FIRST_64 "}, %64, %65, " flags, SUMS_16(c, 0), SUMS_16(c, 16), SUMS_16(c, 32),   \
-          SUMS_16(c, 48));
+  if constexpr (COLUMNS == 128) WGMMA("m64n128" form " {" FIRST_64 "}, %64, %65, " flags, SUMS_64(c, 0));      \
+  if constexpr (COLUMNS == 256)                                                                                \
+    WGMMA("m64n256" form " {" FIRST_128 "}, %128, %129, " flags, SUMS_64(c, 0), SUMS_64(c, 64));
 
 // Four warps start to add to 64 x COLUMNS sums the products of rows that are 32 bytes deep.
 template <Factors FACTORS, int COLUMNS, class Sum> DEVICE void wgmma(Sum* sums, u64 left, u64 right) {

@@ -45,6 +45,11 @@ inline i32 __double2int_rz(double x) { return x != x ? 0 : x < -0x1p31 ? -0x1p31
 inline i32 __float2int_rz(float x) { return __double2int_rz(x); }
 inline i32 __clz(i32 value) { return value ? __builtin_clz(value) : 32; }
 inline i32 __clzll(i64 value) { return value ? __builtin_clzll(value) : 64; }
+inline u32 __byte_perm(u32 low, u32 high, u32 selectors) {
+  u32 result = 0;
+  for (int at = 0; at < 4; ++at) result |= (((u64)high << 32 | low) >> (selectors >> at * 4 & 7) * 8 & 0xFF) << at * 8;
+  return result;
+}
 // The C library's would give NaN for a signalling NaN.
 template <class T> inline T fmin(T a, T b) { return a < b || b != b ? a : b; }
 template <class T> inline T fmax(T a, T b) { return a > b || b != b ? a : b; }

@@ -28,7 +28,7 @@ extern "C" const char* launch(decltype(kernel) entry, const u64* values, const R
   if (fault[0]) {
     abandon_threads();
     for (Copier& copier : copiers) copier.first = copier.last;
-    for (Queue& queue : queues) queue.begun = false, queue.issued = queue.committed = 0;
+    for (Queue& queue : queues) queue.begun = false, queue.issued = queue.groups = 0;
   }
   return fault;
 }

@@ -5,7 +5,7 @@
 namespace {
 enum Factors { S8_S8, S8_U8, U8_S8, U8_U8, FP16, BF16 };
 enum Instruction { LDMATRIX = 100, MMA, WGMMA_BEGIN, WGMMA, WGMMA_COMMIT, WGMMA_AWAIT };
-constexpr int DEPTH = 32, MAX_COLUMNS = 128, MAX_PRODUCTS = 8;
+constexpr int DEPTH = 32, MAX_COLUMNS = 256, MAX_PRODUCTS = 8;
 using Row = u8[DEPTH];
 
 float from_bits(u32 bits) {
@@ -105,8 +105,8 @@ void mma(int factors, void* sums, const u32* left, const u32* right) {
 }
 
 // A wgmma reads its operands when it is issued and again when it is awaited, and only then gives its sums.
-struct Product { int factors, columns; Operands lanes[WARP]; };
-struct Queue { bool begun; int issued, committed; Product products[MAX_PRODUCTS]; } queues[MAX_THREADS / WARP];
+struct Product { int factors, columns, group; Operands lanes[WARP]; };
+struct Queue { bool begun; int issued, groups; Product products[MAX_PRODUCTS]; } queues[MAX_THREADS / WARP];
 
 void read_rows(Row* rows, u64 descriptor, int first, int count) {
   const u32 start = (descriptor & 0x3FFF) << 4, group_stride = (descriptor >> 32 & 0x3FFF) << 4;
@@ -131,9 +131,7 @@ void advance(const Product& product, int first, bool completes) {
 }
 
 void begin_wgmma() { as_warp(WGMMA_BEGIN, [](int first) { queues[first / WARP].begun = true; }); }
-void commit_wgmma() {
-  as_warp(WGMMA_COMMIT, [](int first) { queues[first / WARP].committed = queues[first / WARP].issued; });
-}
+void commit_wgmma() { as_warp(WGMMA_COMMIT, [](int first) { ++queues[first / WARP].groups; }); }
 
 void wgmma(int factors, int columns, void* sums, u64 left, u64 right) {
   operands[self()] = {sums, nullptr, nullptr, left, right};
@@ -142,7 +140,7 @@ void wgmma(int factors, int columns, void* sums, u64 left, u64 right) {
     if (!queue.begun || threads % 128) fail("wgmma needs its fence first, and whole groups of four warps");
     if (queue.issued == MAX_PRODUCTS) fail("too many wgmmas in flight");
     Product& product = queue.products[queue.issued++];
-    product.factors = factors, product.columns = columns;
+    product.factors = factors, product.columns = columns, product.group = queue.groups;
     for (int lane = 0; lane < WARP; ++lane) {
       product.lanes[lane] = operands[first + lane];
       if (product.lanes[lane].left_place != left || product.lanes[lane].right_place != right)
@@ -152,12 +150,17 @@ void wgmma(int factors, int columns, void* sums, u64 left, u64 right) {
   });
 }
 
-void await_wgmma() {
-  as_warp(WGMMA_AWAIT, [](int first) {
+void await_wgmma(int pending) {
+  as_warp(WGMMA_AWAIT, [&](int first) {
     Queue& queue = queues[first / WARP];
-    if (queue.committed != queue.issued) fail("a wgmma is awaited before it is committed");
-    for (int at = 0; at < queue.issued; ++at) advance(queue.products[at], first, true);
-    queue.begun = false, queue.issued = queue.committed = 0;
+    int running = 0;
+    for (const Product* product = queue.products; product < queue.products + queue.issued; ++product) {
+      if (product->group == queue.groups) fail("a wgmma is awaited before it is committed");
+      if (queue.groups - product->group > pending) advance(*product, first, true);
+      else queue.products[running++] = *product;
+    }
+    queue.begun = false, queue.issued = running;
+    if (!running) queue.groups = 0;
   });
 }
 }  // namespace

@@ -1,6 +1,6 @@
 // Checks every access: global ones for bounds and alignment, shared ones also for races.
 namespace {
-constexpr u32 MAX_SHARED_BYTES = 99 << 10;  // the least that a card since sm_80 has
+constexpr u32 MAX_SHARED_BYTES = 227 << 10;  // the most that any card has
 constexpr int SEVERAL = -1, IN_FLIGHT = -2, MAX_COPIES = 256;
 
 struct Region { u64 start, size, writable; };

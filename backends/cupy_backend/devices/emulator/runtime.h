@@ -20,7 +20,7 @@ struct Runtime {
   void (*begin_wgmma)();
   void (*wgmma)(int factors, int columns, void* sums, u64 left, u64 right);
   void (*commit_wgmma)();
-  void (*await_wgmma)();
+  void (*await_wgmma)(int pending);
 };
 // Where shared memory starts. Not 0, so that an offset mistaken for an address fails.
 constexpr u32 SHARED_ORIGIN = 1024;

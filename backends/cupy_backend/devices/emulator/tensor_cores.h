@@ -16,14 +16,9 @@ inline void publish_shared() { runtime->publish_shared(); }
 template <class Sum> inline void pin(Sum&) {}
 inline void begin_wgmma() { runtime->begin_wgmma(); }
 inline void commit_wgmma() { runtime->commit_wgmma(); }
-inline void await_wgmma() { runtime->await_wgmma(); }
+template <int PENDING> inline void await_wgmma() { runtime->await_wgmma(PENDING); }
 template <Factors FACTORS, int COLUMNS> inline void wgmma(void* sums, u64 left, u64 right) {
   runtime->wgmma((int)FACTORS, COLUMNS, sums, left, right);
 }
 
 inline u32 __funnelshift_r(u32 low, u32 high, u32 shift) { return ((u64)high << 32 | low) >> shift % 32; }
-inline u32 __byte_perm(u32 low, u32 high, u32 selectors) {
-  u32 result = 0;
-  for (int at = 0; at < 4; ++at) result |= (((u64)high << 32 | low) >> (selectors >> at * 4 & 7) * 8 & 0xFF) << at * 8;
-  return result;
-}
