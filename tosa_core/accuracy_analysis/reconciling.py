@@ -8,6 +8,7 @@ calibrated ones.
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
@@ -36,6 +37,11 @@ class _Suspect(NamedTuple):
     doubt: float  # minus the logarithm of how likely that fault is
 
 
+class _Blame(NamedTuple):
+    suspect: _Suspect
+    rival: Pair | None  # another layer that would explain the conflict nearly as well
+
+
 def reconcile(pairs: Sequence[Pair], extremes: Callable[[], Extremes]) -> bool:
     """Sets the scales, and each layer's `slack` and `correction`. True if a scale or the blame has changed much."""
     relations = [(pair, each) for pair in pairs for each in pair.relations if _unknowns(each)]
@@ -60,26 +66,37 @@ def _solve(relations: Sequence[tuple[Pair, Relation]], extremes: Callable[[], Ex
     for row, (_, relation) in enumerate(relations):
         for encoding in _unknowns(relation):
             matrix[row, columns[encoding]] = relation.powers[encoding]
-    suspects, usages = _suspects(relations), None
-    blamed: list[tuple[_Suspect, Pair | None]] = []  # each with another layer that would do nearly as well
-    while True:
-        inverse = np.linalg.inv(matrix.T @ matrix + _RIDGE * np.eye(matrix.shape[1]))
-        solver = inverse @ matrix.T
+    suspects, usages = _suspects(relations), functools.cache(lambda: _usages(encodings, extremes()))
+
+    def solved(blamed: Sequence[_Blame]) -> tuple[Array, Array, Array]:
+        """Each fault's size is one more unknown."""
+        faults = (-1.0 * np.isin(np.arange(len(matrix)), each.suspect.rows) for each in blamed)
+        wider = np.column_stack([matrix, *faults])
+        inverse = np.linalg.inv(wider.T @ wider + _RIDGE * np.eye(wider.shape[1]))
+        return wider, inverse @ wider.T, inverse.diagonal()
+
+    def with_next_fault(blamed: list[_Blame]) -> list[_Blame]:
+        wider, solver, _ = solved(blamed)
         changes = -solver @ errors
-        fitting = _explanations(suspects, matrix, solver, errors + matrix @ changes)
-        if not fitting or len(blamed) == _MOST_FAULTS:
-            break
-        usages = _usages(encodings, extremes()) if usages is None else usages
+        if not (fitting := _explanations(suspects, wider, solver, errors + wider @ changes)):
+            return blamed
         options = [(changes + size * solver[:, each.rows].sum(1))[: len(encodings)] for each, size in fitting]
-        doubts = _unlike_calibration(usages - np.array(options)) + [each.doubt for each, _ in fitting]
+        doubts = _unlike_calibration(usages() - np.array(options)) + [each.doubt for each, _ in fitting]
         best, *others = (fitting[place][0] for place in doubts.argsort() if doubts[place] < doubts.min() + _CLOSE_CALL)
-        blamed.append((best, next((each.pair for each in others if each.pair is not best.pair), None)))
-        matrix = np.column_stack([matrix, -1.0 * np.isin(np.arange(len(matrix)), best.rows)])
+        return [*blamed, _Blame(best, next((each.pair for each in others if each.pair is not best.pair), None))]
+
+    blamed: list[_Blame] = []
+    while len(blamed) < _MOST_FAULTS and (more := with_next_fault(blamed)) is not blamed:
+        blamed = more
+    for _ in range(len(blamed) if len(blamed) > 1 else 0):  # each is chosen again, now that the others are known
+        blamed = with_next_fault(blamed[1:])
+    _, solver, variances = solved(blamed)
+    changes = -solver @ errors
     for (suspect, rival), size in zip(blamed, changes[len(encodings) :], strict=True):
         if abs(size) > FIT_ERROR:
             suspect.pair.correction = _in_words(suspect, relations, math.exp(size), rival)
     changed = bool(blamed) or bool(np.abs(changes).max() > FIT_ERROR)
-    for encoding, change, variance in zip(encodings, changes, inverse.diagonal(), strict=False):
+    for encoding, change, variance in zip(encodings, changes, variances, strict=False):
         is_shown = variance * _RIDGE < 1e-4
         encoding.scale *= math.exp(change) if changed else 1
         encoding.is_solved = changed and (is_shown or encoding.origin != "guessed")
