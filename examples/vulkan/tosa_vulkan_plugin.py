@@ -5,6 +5,7 @@ It needs a Vulkan loader and driver. VK_DRIVER_FILES chooses a driver, such as M
 
 import json
 import os
+import signal
 import subprocess
 import tempfile
 from importlib import metadata
@@ -52,7 +53,9 @@ class Scenario(Executable):
     def call(self, program, *arguments):
         done = subprocess.run([program, *arguments], cwd=self.folder, env=ENVIRONMENT, capture_output=True, text=True)
         if done.returncode:
-            raise BackendError(f"{Path(program).name} exited with {done.returncode}: {done.stderr}{done.stdout}")
+            # A cause leaves out numbers, so a signal goes by its name.
+            ending = signal.Signals(-done.returncode).name if done.returncode < 0 else f"status {done.returncode}"
+            raise BackendError(f"{Path(program).name} ended with {ending}\n{done.stderr}{done.stdout}".strip())
 
     def run(self, inputs):
         for place, array in enumerate(inputs):

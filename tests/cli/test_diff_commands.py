@@ -33,6 +33,7 @@ FAULTS = {
     "wrong": "y = x",
     "crash": "os.kill(os.getpid(), signal.SIGTERM)",
     "hang": "time.sleep(600)",
+    "twice": "y = x if (calls := globals().setdefault('calls', [])).append(0) or len(calls) < 3 else y",
     "error": "print('noise'); 1 / 0",
 }
 
@@ -223,6 +224,17 @@ def test_fuzz_stops_when_its_time_is_up_or_it_is_interrupted_and_sums_up(cli, mo
     done = cli("fuzz", "-b", "numpy", "--json", "--junit", "fuzz.xml")
     assert (done.code, json.loads(done.out)["interrupted"], json.loads(done.out)["graphs"]) == (130, True, 1)
     assert ElementTree.parse("fuzz.xml").getroot().get("tests") == "1"
+
+
+def test_a_failure_that_does_not_come_again_is_reported_but_not_saved(cli, model, device, tmp_path):
+    device("twice")
+    done = cli("fuzz", *AT_CLAMP, "--count", 10)
+    assert (done.code, "device: wrong: intermittent" in done.out, "to try again: tosa-core" in done.out) == (
+        1,
+        True,
+        True,
+    )
+    assert not (tmp_path / "fuzz-failures").exists()
 
 
 def test_an_error_in_the_night_does_not_cost_the_summary(cli, model, device, tmp_path):

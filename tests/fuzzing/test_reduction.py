@@ -29,13 +29,15 @@ class Compiler(Backend):
         return find_backend("numpy").prepare(graph, options)
 
 
-def reduced(backend):
+def reduced(backend, graph=None, x=None):
     def fails(case, later=(), mode="diff"):
-        return trial_here(case, [backend], Options(), later, mode).failure
+        return trial_here(case, [[backend, "numpy"]], Options(), later, mode).failure
 
-    b = tosa_core.Builder()
-    y = b.clz(b.abs(b.bitwise_not(b.negate(b.input("x", "int32", (4, 6))), name="inner")))
-    case, reducer = Preparer(b.build(y)).case(np.ones((4, 6), np.int32)), Reducer(fails)
+    if graph is None:
+        b = tosa_core.Builder()
+        graph = b.build(b.clz(b.abs(b.bitwise_not(b.negate(b.input("x", "int32", (4, 6))), name="inner"))))
+        x = np.ones((4, 6), np.int32)
+    case, reducer = Preparer(graph).case(x), Reducer(fails)
     return reducer.finished(reducer.outlined([case], fails(case)))
 
 
@@ -58,14 +60,28 @@ def test_an_error_that_needs_another_output_is_saved_with_that_output():
 
     small = reduced(Compiler(complaint))
     assert "only when 'inner' is also an output" in small.report
-    assert cause_of(small) == "compiler: error: ABS + BITWISE_NOT on integers (killed)"
+    assert cause_of(small) == "compiler: error: only when another tensor is also an output (killed)"
     with pytest.raises(BackendError, match="killed"):
         tosa_core.run(small.case.graph, small.case.inputs, Compiler(complaint))
 
 
 def test_a_failure_that_does_not_come_again_is_called_intermittent():
     complaints = iter(["once"])
-    assert "may be intermittent" in reduced(Compiler(lambda graph: next(complaints, None))).report
+    small = reduced(Compiler(lambda graph: next(complaints, None)))
+    assert ("may be intermittent" in small.report, cause_of(small)) == (True, "compiler: error: intermittent (once)")
+
+
+@pytest.mark.parametrize("kind", ["FFT2D", "RFFT2D"])
+def test_a_fault_that_needs_an_unused_result_has_one_cause_in_any_operator(kind):
+    def complaint(graph):
+        used = {*graph.outputs, *(tensor for operator in graph.operators for tensor in operator.inputs)}
+        return not all(used.issuperset(operator.outputs) for operator in graph.operators) and "killed"
+
+    b = tosa_core.Builder()
+    x = b.input("x", "fp32", (1, 2, 2))
+    real, _ = b.fft2d(x, x, False) if kind == "FFT2D" else b.rfft2d(x)
+    small = reduced(Compiler(complaint), b.build(b.abs(real)), np.ones((1, 2, 2), np.float32))
+    assert cause_of(small) == "compiler: error: only when a result is unused (killed)"
 
 
 def test_a_signature_keeps_an_operations_name_and_drops_what_varies():
@@ -119,11 +135,5 @@ def test_a_plugin_is_not_blamed_for_operators_that_are_not_tosa():
 
 def test_a_fault_beside_operators_that_are_not_tosa_is_reduced():
     backend = Compiler(lambda graph: any(each.kind == "ABS" for each in graph.operators) and "error: no ABS")
-
-    def fails(case, later=(), mode="diff"):
-        return trial_here(case, [[backend, "numpy"]], Options(), later, mode).failure
-
-    graph, x = block_scaled_case()
-    case, reducer = Preparer(graph).case(x), Reducer(fails)
-    small = reducer.finished(reducer.outlined([case], fails(case)))
+    small = reduced(backend, *block_scaled_case())
     assert ([operator.kind for operator in small.case.graph.operators], small.repeats) == (["ABS"], True)

@@ -108,6 +108,8 @@ def _print_findings(summary: Summary) -> None:
     for group in summary.groups.values():
         say(f"{'Known' if group.known else 'Found'}: {group.cause}")
         say(f"  in {some_of(group.cases)}{f'; saved as {group.saved}' if group.saved else ''}")
+        if group.commands and not (group.saved or group.known):
+            say(f"  no case was saved; to try again: {group.commands[-1]}")
     for pattern in summary.unseen_known:
         say(f"Known, but not seen: {pattern}")
     counts = summary.counts

@@ -133,10 +133,13 @@ def fuzz(
         file_name = f"{name_of(outcome.subject)}.tosa"
         if keep and outcome.kept:
             save_case(outcome.kept, make_folder(keep) / file_name)
+        again = shlex.join(["tosa-core", "fuzz", *engine, *aimed, "--seed", str(outcome.subject), "--count", "1"])
+        if group and not group.commands:
+            group.commands = [again]
         if group and outcome.reproducer and outcome.is_first:
             saved = str(output / file_name)
-            again = ["fuzz", *engine, *aimed, "--seed", str(outcome.subject), "--count", "1"]
-            group.commands = [shlex.join(["tosa-core", *each]) for each in (["replay", saved, *engine], again)]
+            group.commands = [shlex.join(["tosa-core", "replay", saved, *engine]), again]
+            group.report = outcome.reproducer.report
             _save(outcome.reproducer, group, output / file_name)
             group.saved = saved
             kinds = ", ".join(operator.kind for operator in outcome.reproducer.case.graph.operators)

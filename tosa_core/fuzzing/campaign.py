@@ -20,7 +20,7 @@ from tosa_core.fuzzing.aim import Aim
 from tosa_core.fuzzing.causes import KnownCauses, cause_of, stated_cause
 from tosa_core.fuzzing.generator import random_samples
 from tosa_core.fuzzing.goals import Goal, goals_of
-from tosa_core.fuzzing.reduction import Reducer, Reproducer
+from tosa_core.fuzzing.reduction import Reducer, Reproducer, standalone
 from tosa_core.fuzzing.saved import load_case
 from tosa_core.fuzzing.trials import Failure, Mode, Names
 from tosa_core.fuzzing.workers import TrialWorkers
@@ -67,7 +67,7 @@ class Outcome(NamedTuple):
     cases: Sequence[Case] = ()  # the graph that failed, with each of its inputs
     whole: Sequence[Case] = ()  # the same, with its variables and block-scaled tensors
     reproducer: Reproducer | None = None
-    is_first: bool = False  # of a cause that is not known; only then is the reproducer fully reduced
+    is_first: bool = False  # of a cause that is not known, to fail again; only then is it fully reduced
     undefined: str | None = None  # why the graph had no right answer
     unreadable: str | None = None
     kept: Case | None = None
@@ -124,6 +124,9 @@ def _in_order(campaign: Campaign, subjects: Iterable[Subject], jobs: int, submit
             except KeyboardInterrupt:  # it is saved as it is
                 yield outcome._replace(reproducer=_unreduced(outcome), is_first=True)
                 raise
+            if small.reproducer and small.reproducer.repeats is False:
+                yield small  # nothing is saved, so the next failure of this cause has its turn
+                continue
             is_new, causes[outcome.cause] = small.cause not in causes.values(), small.cause
             yield small._replace(is_first=is_new and not campaign.known.matching(small.cause))
 
@@ -194,7 +197,12 @@ def _finished(campaign: Campaign, workers: TrialWorkers, outcome: Outcome) -> Ou
 
 
 def _unreduced(outcome: Outcome) -> Reproducer:
+    """By preference a graph that was seen to fail, since the whole one may pass in a plain run."""
     assert outcome.failure
+    if outcome.reproducer and outcome.reproducer.repeats:
+        return outcome.reproducer
+    if suspects := outcome.failure.suspects and standalone(outcome.failure.suspects):
+        return Reproducer(suspects, outcome.failure, repeats=None)
     return Reproducer(outcome.whole[0], outcome.failure, samples=outcome.whole, repeats=None)
 
 

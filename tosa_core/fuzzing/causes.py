@@ -32,9 +32,13 @@ def cause_of(reproducer: Reproducer) -> str:
     failure = reproducer.failure
     if stated := stated_cause(failure):
         return stated
-    if reproducer.mode == "state":
+    if reproducer.repeats is False:
+        needs = "intermittent"
+    elif reproducer.mode == "state":
         needs = "variables, from one call to the next"
-    elif reproducer.exposed and failure.kind == "wrong":
+    elif reproducer.unused:
+        needs = "only when a result is unused"
+    elif reproducer.exposed:
         needs = _NEEDS_OUTPUTS
     elif reproducer.samples:
         needs = f"{failure.signature * (failure.kind == 'wrong')} only after other inputs".strip()

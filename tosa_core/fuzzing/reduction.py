@@ -17,9 +17,11 @@ from tosa_core.errors import TosaError
 from tosa_core.fuzzing.saved import load_case, save_case
 from tosa_core.fuzzing.shrinking import fewer_operators, legal_part, more_zeros, plainer, smaller_shapes
 from tosa_core.fuzzing.trials import Failure, Mode, Samples
+from tosa_core.graph.text import some_of
 
 # A crash or a hang costs a new process, and a hang its whole timeout too, so each counts as this many trials.
 _COSTS = {"crash": 4, "hang": 20}
+_CHECKS = 2  # shrinking keeps whatever failed once, which on an unsteady device may have been by chance
 _OUTLINE = (fewer_operators, plainer)
 
 
@@ -29,13 +31,16 @@ class Reproducer(NamedTuple):
     mode: Mode = "diff"  # how it must be run to fail
     samples: Sequence[Case] = ()  # if no input fails alone, those that fail when they go through one model in turn
     exposed: Sequence[str] = ()  # it fails only while these tensors are outputs too
+    unused: Sequence[str] = ()  # it fails only while nothing uses these results
     repeats: bool | None = True  # None if that was not checked
 
     @property
     def report(self) -> str:
         notes = [f"It fails {wording.only_with_outputs(self.exposed)}."] if self.exposed else []
+        if self.unused:
+            notes.append(f"It fails only when nothing uses {some_of(self.unused)}.")
         if self.repeats is None:
-            notes.append("This is the whole case, which was not reduced or checked.")
+            notes.append("This case was not reduced or checked.")
         elif not self.repeats:
             notes.append("It did not fail when it was run again, so the fault may be intermittent.")
         elif self.samples:
@@ -56,13 +61,13 @@ class Reducer:
     def outlined(self, cases: Sequence[Case], failure: Failure) -> Reproducer:
         """The fewest operators, which is enough to name the cause. `cases` are one graph with each of its inputs."""
         start = self._alone(cases, failure)
-        return start if start.samples or not start.repeats else self._with_exposed(self._shrunk(start, _OUTLINE))
+        return start if start.samples or not start.repeats else self._explained(self._shrunk(start, _OUTLINE))
 
     def finished(self, outline: Reproducer) -> Reproducer:
-        """With the fewest elements and values too, and run once more from its files."""
+        """With the fewest elements and values too, and run again from its files."""
         if outline.samples or not outline.repeats:
             return outline
-        small = self._with_exposed(self._shrunk(outline, (smaller_shapes, more_zeros, *_OUTLINE)))
+        small = self._explained(self._shrunk(outline, (smaller_shapes, more_zeros, *_OUTLINE)))
         return next(filter(self._fails_from_files, (small, outline)), outline._replace(repeats=False))
 
     def _alone(self, cases: Sequence[Case], failure: Failure) -> Reproducer:
@@ -72,9 +77,9 @@ class Reducer:
         modes: tuple[Mode, ...] = ("plain", "as written", "diff")
         for mode in modes:
             for case in (*suspects, *cases, *(exposed if mode != "diff" else ())):
-                if found := self._like(Reproducer(case, failure, mode), _standalone(legal_part(case))):
+                if found := self._like(Reproducer(case, failure, mode), standalone(legal_part(case))):
                     return found
-        if not _standalone(cases[0]):  # as when a block-scaled operand was widened for the backend
+        if not standalone(cases[0]):  # as when a block-scaled operand was widened for the backend
             return Reproducer(cases[0], failure, repeats=None)
         again = len(cases) > 1 and self._fails(cases[0], [case.inputs for case in cases[1:]], "diff")
         return Reproducer(cases[0], failure, samples=cases if len(cases) > 1 else (), repeats=bool(again))
@@ -95,13 +100,23 @@ class Reducer:
         return best
 
     def _first_like(self, best: Reproducer, candidates: Iterator[Case]) -> Reproducer | None:
-        legal = filter(None, map(_standalone, candidates))
+        legal = filter(None, map(standalone, candidates))
         while self._trials > 0 and time.time() < self._deadline and (candidate := next(legal, None)):
             found = self._like(best, candidate)
             self._trials -= _COSTS.get(best.failure.kind, 1) if found else 1
             if found:
                 return found
         return None
+
+    def _explained(self, best: Reproducer) -> Reproducer:
+        """With the outputs that the fault needs to have, or to lack. Such a fault can show in many operators."""
+        best = self._with_exposed(best)
+        graph = best.case.graph
+        used = {*graph.outputs, *(tensor for operator in graph.operators for tensor in operator.inputs)}
+        unused = [each for each in results_of(graph.operators) if each not in used]
+        if unused and best.mode != "diff" and not self._like(best, standalone(best.case.exposing(unused))):
+            return best._replace(unused=[each.name for each in unused])
+        return best
 
     def _with_exposed(self, best: Reproducer) -> Reproducer:
         case, graph = best.case, best.case.graph
@@ -111,7 +126,7 @@ class Reducer:
         if best.mode == "diff" or len(needed) == len(graph.outputs):
             return best
         exposed = [each.name for each in graph.outputs if each not in needed]
-        return self._like(best, _standalone(case.cut(graph.operators, needed, case.given))) or best._replace(
+        return self._like(best, standalone(case.cut(graph.operators, needed, case.given))) or best._replace(
             exposed=exposed
         )
 
@@ -119,11 +134,11 @@ class Reducer:
         with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
             save_case(reproducer.case, path := Path(folder, "case.tosa"))
             graph, (inputs,) = load_case(path)
-            failure = self._fails(Preparer(graph).case(inputs), (), reproducer.mode)
-        return failure is not None and failure.is_like(reproducer.failure)
+            case = Preparer(graph).case(inputs)
+            return all(self._like(reproducer, case) for _ in range(1 if reproducer.failure.kind == "hang" else _CHECKS))
 
 
-def _standalone(case: Case) -> Case | None:
+def standalone(case: Case) -> Case | None:
     """As a model of its own, marked with the least version that it needs; or None if it is illegal or empty."""
     try:
         graph = validation.specialize(case.graph)
