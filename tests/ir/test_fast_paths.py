@@ -315,6 +315,7 @@ CASES = {
     FastPath.CHAINED_WINDOWS: [("cuda", pointwise_after(depthwise(1)))],
     FastPath.CHAINED_ROWS: [("cuda", integer_attention)],
     FastPath.CHAINED_HALOS: [("cuda", depthwise_after)],
+    FastPath.GUARDED_LAUNCHES: [("cuda", scattered)],
     FastPath.TILED_TRANSPOSE: [
         ("jit", transposed(32, 32)),
         ("jit", row_sums("fp32", 21)),

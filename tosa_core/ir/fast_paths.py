@@ -67,3 +67,4 @@ class FastPath(enum.StrEnum):
     CHAINED_WINDOWS = enum.auto()
     CHAINED_ROWS = enum.auto()
     CHAINED_HALOS = enum.auto()
+    GUARDED_LAUNCHES = enum.auto()

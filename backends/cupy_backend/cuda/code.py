@@ -49,6 +49,15 @@ class Launch(NamedTuple):
     cooperates: bool  # whether its threads wait for one another
 
 
+def guarded(launch: Launch, guard: View) -> Launch:
+    """The launch with a flag as its first parameter, without which it does nothing."""
+    name, text, parameters, headers = launch.source
+    kind, (before, _, after) = f"const {c_type(guard.buffer.dtype)}*", text.rpartition(f" {name}(")
+    after = after.replace(") {\n", ") {\n  if (!read(guard)) return;\n", 1)
+    source = Source(name, f"{before} {name}(\n    {kind} guard,{after}", (kind, *parameters), headers)
+    return launch._replace(source=source, pointers={Pointer(guard.buffer, guard.offset): False, **launch.pointers})
+
+
 def c_type(dtype: np.dtype[Any]) -> str:
     return {"f4": "float", "f8": "double"}.get(f"{dtype.kind}{dtype.itemsize}", f"{dtype.kind}{dtype.itemsize * 8}")
 

@@ -22,13 +22,14 @@ from tosa_core.ir import (
 from tosa_core.plugin import Array
 from tosa_cupy_backend.cards import Card
 from tosa_cupy_backend.cuda.chains import render_chain
-from tosa_cupy_backend.cuda.code import Launch, Source
+from tosa_cupy_backend.cuda.code import Launch, Source, guarded
 from tosa_cupy_backend.cuda.elements import render_elements
 from tosa_cupy_backend.cuda.rows import render_rows
 from tosa_cupy_backend.cuda.tiled_products import Workspace, render_product
 from tosa_cupy_backend.multipliers import WGMMA
 from tosa_cupy_backend.schedule.chain_layouts import BLOCKS
 from tosa_cupy_backend.schedule.chains import Chain, find_chains, join_chains
+from tosa_cupy_backend.schedule.guards import Guards
 from tosa_cupy_backend.schedule.matrix_operands import Product, as_matrices, fit_product
 from tosa_cupy_backend.schedule.scheduler import group_into_rows
 from tosa_cupy_backend.schedule.tiles import Tiling, tilings
@@ -65,15 +66,17 @@ class Plan:
         self._ranks.update(zip(self.chains, chain_ranks, strict=False))
         self._workspace = Workspace()
         join_chains(program, [chain for chain in self.chains if self._ranks.get(chain) != APART], compilation)
-        self.launches = {each: self._render(each) for each in program.computations()}
+        # Holds the number of the first check that has failed.
+        self.failure = Buffer(np.dtype(np.uint32), 1, data=np.array([NO_FAILURE], np.uint32), opaque=True)
+        self.guards = Guards(program, self.failure, NO_FAILURE, compilation)
+        self.launches = {each: self._render(each) for each in (*program.computations(), *self.guards.gates.values())}
+        self.launches |= {each: guarded(self.launches[each], guard) for each, guard in self.guards.of.items()}
 
         self.checks: list[Check] = []
         self._first_checks: dict[Computation, int] = {}
         for kernel, launch in self.launches.items():
             self._first_checks[kernel] = len(self.checks)
             self.checks += launch.checks
-        # Holds the number of the first check that has failed.
-        self.failure = Buffer(np.dtype(np.uint32), 1, data=np.array([NO_FAILURE], np.uint32))
 
         self.arena_size, self.offsets = plan_arena(program)
         self.size = self.arena_size
@@ -82,7 +85,7 @@ class Plan:
         written = {buffer for buffer, writes in uses if writes}
         large = [buffer for buffer in rest if buffer not in written and buffer.nbytes >= LEAST_SHARED_BYTES]
         self.shareable = large if compilation.options.shared_constants else []
-        self._append(buffer for buffer in (*rest, self.failure) if buffer not in self.shareable)
+        self._append(buffer for buffer in rest | {self.failure: None} if buffer not in self.shareable)
         self.own_size = self.size
         self._append(self.shareable)
 
