@@ -40,6 +40,16 @@ def usable_cores() -> int:
     return os.cpu_count() or 1
 
 
+def has_int8_matrices() -> bool:
+    """Whether this is Linux on an Arm CPU with `i8mm`. Apple's CPUs have it too, but no faster than their `sdot`."""
+    if sys.platform != "linux" or os.uname().machine != "aarch64":
+        return False
+    import ctypes
+
+    second_capabilities, i8mm = 26, 1 << 13
+    return bool(ctypes.CDLL(None).getauxval(ctypes.c_ulong(second_capabilities)) & i8mm)
+
+
 @functools.cache
 def usable_memory() -> int:
     """In bytes: the machine's, or the container's. Past the latter, Linux kills rather than refuses."""

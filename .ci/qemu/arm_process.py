@@ -20,7 +20,7 @@ from tosa_core.contract.backend import StatefulExecutable
 from tosa_core.plugin import BackendError
 from tosa_jit_backend.runtime.plan import copy_with_slack
 
-FEATURES = {"neoverse-n1": {"neon", "dotprod"}, "cortex-a72": {"neon"}}
+FEATURES = {"neoverse-n1": {"neon", "dotprod"}, "cortex-a72": {"neon"}, "max": {"neon", "dotprod", "i8mm"}}
 _numbers, _collected, _turn = itertools.count(), [], threading.Lock()
 
 

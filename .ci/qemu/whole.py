@@ -16,4 +16,5 @@ for _ in range(3):
     for name, array in model.run(image).items():
         assert np.array_equal(array, expected[name]), name
 uses_sdot = any(b"neon.sdot" in source for source in model.sources().values())
-assert uses_sdot == (os.environ["QEMU_CPU"] == "neoverse-n1"), f"sdot is {'used' if uses_sdot else 'not used'}"
+assert uses_sdot == (os.environ["QEMU_CPU"] != "cortex-a72"), f"sdot is {'used' if uses_sdot else 'not used'}"
+assert ("paired_rows" in model.fast_paths) == (os.environ["QEMU_CPU"] == "max"), model.fast_paths

@@ -29,13 +29,12 @@ def _fma(x: Expr, y: Expr | float, z: Expr | float) -> Expr:
 def _exp(x: Expr) -> Expr:
     x = x.max(-104).min(89)
     rounded = _fma(x, 1 / math.log(2), ROUNDER)
-    whole, power = rounded - ROUNDER, (apply("bits", rounded) - ROUNDER_BITS).within(-151, 129)
+    whole, biased = rounded - ROUNDER, (apply("bits", rounded) - (ROUNDER_BITS - 2 * 127)).within(103, 383)
     rest = _fma(whole, -LN2_LOW, _fma(whole, -LN2_HIGH, x))
-    value = _fma(rest * rest, polynomial(rest, EXP_TAIL), rest) + 1
-    # Two factors, so that neither leaves the normal range.
-    for half in (power >> 1, power - (power >> 1)):
-        value *= apply("from_bits", half + 127 << 23)
-    return value
+    # The power of two comes as two factors, so that neither leaves the normal range.
+    half = biased >> 1
+    first, second = (apply("from_bits", each.within(51, 192) << 23) for each in (half, biased - half))
+    return _fma(_fma(rest * rest, polynomial(rest, EXP_TAIL), rest), first, first) * second
 
 
 def _log(x: Expr, kind: Kind = Kind.F32) -> Expr:

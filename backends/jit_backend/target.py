@@ -10,12 +10,15 @@ from typing import Any, NamedTuple
 import numpy as np
 from llvmlite import binding
 
+from tosa_core.system import has_int8_matrices
+
 NumpyType = np.dtype[Any]
 U8, I8, I16, I32, F32, F64 = map(np.dtype, (np.uint8, np.int8, np.int16, np.int32, np.float32, np.float64))
+BF16 = np.dtype(np.uint16)  # no integer dot has operands of this type
 
 
 class DotInstruction(NamedTuple):
-    """A matrix instruction for one row: each lane of its sums gains the products of `group` neighbours in the depth."""
+    """A matrix instruction: each lane of its sums gains the products of `group` neighbours in the depth."""
 
     left: NumpyType
     right: NumpyType
@@ -25,6 +28,7 @@ class DotInstruction(NamedTuple):
     mnemonic: str | None = None  # for a loop in assembly, which takes the right operand first
     accumulates: bool = True  # False if it only multiplies, so that an addition and a spare register must follow
     takes_words: bool = False  # whether the intrinsic takes each group as one 32-bit lane
+    rows: int = 1  # that its lanes are shared among, row after row
 
     @property
     def sum_bytes(self) -> int:
@@ -53,6 +57,8 @@ class Machine:
         simd = show_config("dicts").get("SIMD Extensions", {})
         if "ASIMDDP" in (*simd.get("baseline", ()), *simd.get("found", ())):  # LLVM does not look for Arm's sdot
             known["dotprod"] = True
+        if has_int8_matrices():  # nor does NumPy for smmla
+            known["i8mm"] = True
         features = frozenset(name for name, on in known.items() if on and not name.startswith(disabled))
         return Machine(host_triple(), binding.get_host_cpu_name(), features, frozenset(known) - features)
 
@@ -83,9 +89,18 @@ class Machine:
         return {"avx", "fma"} <= self.features if self.is_x86 else self.triple.startswith(("aarch64", "arm64"))
 
     @property
-    def pack(self) -> str | None:
-        """The intrinsic that saturates two vectors of 32-bit lanes into one, 128 bits at a time."""
-        name = {16: "sse2.packssdw.128", 32: "avx2.packssdw", 64: "avx512.packssdw.512"}[self.vector_bytes]
+    def permutes_bytes(self) -> bool:
+        return self.vector_bytes == 64 and "avx512vbmi" in self.features
+
+    def pack(self, name: str) -> str | None:
+        """An intrinsic such as `packssdw`, which saturates two vectors into one, 128 bits at a time."""
+        form = {16: "sse2.{}.128", 32: "avx2.{}", 64: "avx512.{}.512"}[self.vector_bytes]
+        return f"llvm.x86.{form.format(name)}" if self.is_x86 else None
+
+    @property
+    def byte_sums(self) -> str | None:
+        """The intrinsic that adds up each eight unsigned bytes of a vector."""
+        name = {16: "sse2.psad.bw", 32: "avx2.psad.bw", 64: "avx512.psad.bw.512"}[self.vector_bytes]
         return f"llvm.x86.{name}" if self.is_x86 else None
 
     def dots(self) -> list[DotInstruction]:
@@ -111,12 +126,21 @@ class Machine:
             integers = [DotInstruction(I16, I16, 1, "i32")]
             if "dotprod" in self.features:
                 integers.insert(0, DotInstruction(I8, I8, 4, "i32", "llvm.aarch64.neon.sdot.v4i32.v16i8"))
+            if {"dotprod", "i8mm"} <= self.features:
+                integers.insert(1, DotInstruction(I8, I8, 8, "i32", "llvm.aarch64.neon.smmla.v4i32.v16i8", rows=2))
         fused = "vfmadd231ps" if bits > 128 and self.fuses_multiply_add else None
-        return [*integers, DotInstruction(F32, F32, 1, "float", None, fused), DotInstruction(F64, F64, 1, "double")]
+        floats = [DotInstruction(F32, F32, 1, "float", None, fused), DotInstruction(F64, F64, 1, "double")]
+        # On Intel's CPUs it is no faster than two multiply-adds.
+        if bits == 512 and "avx512bf16" in self.features and self.cpu.startswith("znver"):
+            floats.append(DotInstruction(BF16, BF16, 2, "float", "llvm.x86.avx512bf16.dpbf16ps.512", "vdpbf16ps"))
+        return [*integers, *floats]
 
     def dot_for(self, left: NumpyType, right: NumpyType) -> DotInstruction | None:
-        """The right operand is packed for it, and so can be widened."""
-        return next((dot for dot in self.dots() if dot.left == left and np.can_cast(right, dot.right)), None)
+        return next(iter(self.dots_for(left, right)), None)
+
+    def dots_for(self, left: NumpyType, right: NumpyType) -> list[DotInstruction]:
+        """The right operand is packed for them, and so can be widened. The first takes one row at a time."""
+        return [dot for dot in self.dots() if dot.left == left and np.can_cast(right, dot.right)]
 
     def rate(self, dot: DotInstruction) -> float:
         """Roughly, its multiply-adds in a cycle."""

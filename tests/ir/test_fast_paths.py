@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import tosa_core
+from tests.tools.machines import imitation
 from tosa_core import Builder, DType
 from tosa_core.ir import FastPath
 from tosa_jit_backend import JitBackend
@@ -14,6 +15,7 @@ from tosa_jit_backend.target import Machine
 HOST = Machine.host()
 WIDE = frozenset(name for name in HOST.features if name.startswith(("avx512", "avxvnni")))
 AVX2 = dataclasses.replace(HOST, features=HOST.features - WIDE, absent=HOST.absent | WIDE)
+IMITATED = {"bf16": "avx512-bf16", "i8mm": "arm-i8mm"}  # CPUs that few machines have
 SHAPE = (1, 4, 8, 32)  # of nearly every producer's result
 rng = np.random.default_rng(0)
 
@@ -35,6 +37,11 @@ def convolution(dtype, taps=3, depth=16):
         return b.conv2d(x, weights(x, 32, taps, taps, depth), bias, pad=taps // 2, input_zp=5 * (dtype == "int8"))
 
     return make
+
+
+def after_relu(b):
+    x = image(b, "int8", 1, 4, 8, 16)
+    return b.conv2d(x, weights(x, 32, 3, 3, 16), rng.integers(-999, 999, 32), pad=1, input_zp=-128)
 
 
 def depthwise(multiplier):
@@ -77,6 +84,11 @@ def row_sums(dtype, width=12):
         return b.reshape(b.reduce_sum(x if x.dtype.is_float else widened(b, x), 1), SHAPE)
 
     return make
+
+
+def byte_sums(b):
+    x = b.rescale(image(b, "int8", 1024, 150), scale=1.0, out="int32", input_zp=7)
+    return b.reshape(b.reduce_sum(x, 1), SHAPE)
 
 
 def softmax(b):
@@ -193,6 +205,30 @@ def shuffled_pixels(b):
     return b.reshape(widened(b, x), SHAPE)
 
 
+def scaled_rows(b):
+    x = b.cast(image(b, "int8", 16, 64), "int32")
+    y = b.rescale(b.mul(x, b.cast(b.reduce_max(image(b, "int8", 16, 3), 1), "int32")), scale=0.01, output_zp=3)
+    return b.reshape(widened(b, y), SHAPE)
+
+
+def few_queries(keys_first):
+    def make(b):
+        keys = image(b, "fp32", 2, *((256, 40) if keys_first else (40, 256)))
+        keys = b.transpose(keys, (0, 2, 1)) if keys_first else keys
+        return b.reshape(b.matmul(image(b, "fp32", 2, 2, 40), keys), SHAPE)
+
+    return make
+
+
+def bf16_product(b):
+    return b.reshape(b.matmul(image(b, "bf16", 2, 16, 6), image(b, "bf16", 2, 6, 32)), SHAPE)
+
+
+def narrow_depthwise(b):
+    x = image(b, "int8", 1, 4, 8, 4)
+    return b.depthwise_conv2d(x, weights(x, 3, 3, 4, 1), rng.integers(-999, 999, 4), pad=1, input_zp=-3)
+
+
 def positions(b):
     return b.reshape(b.argmax(image(b, "int8", 1024, 21), 1), SHAPE)
 
@@ -268,7 +304,19 @@ CASES = {
     FastPath.SEPARABLE_POOL: [("jit", lambda b: b.max_pool2d(image(b, "fp32", 1, 9, 19, 32), (3, 5), 2))],
     FastPath.SPLIT_BYTES: [("jit", wide_product)],
     FastPath.ROW_BLOCKS: [("jit", attention("fp32")), ("jit", attention("int8"))],
-    FastPath.GROUPED_PIXELS: [("jit", few_channels)],
+    FastPath.GROUPED_PIXELS: [("jit", few_channels), ("jit", narrow_depthwise)],
+    FastPath.ROW_TABLE: [("jit", scaled_rows), ("avx2", scaled_rows)],
+    FastPath.BYTE_SUMS: [("x86", byte_sums), ("avx2", byte_sums)],
+    FastPath.DEPTHWISE_BYTES: [("vnni", depthwise(1))],
+    FastPath.UNPACKED_OPERAND: [("jit", few_queries(True)), ("jit", few_queries(False))],
+    FastPath.BF16_PRODUCT: [("bf16", bf16_product)],
+    FastPath.PAIRED_ROWS: [("i8mm", INT8), ("i8mm", computed_product)],
+    FastPath.SKIPPED_PADDING: [
+        ("jit", FP32),
+        ("x86", FP32, FastPath.SHARED_TAPS),
+        ("x86", after_relu, FastPath.SHARED_TAPS),
+    ],
+    FastPath.SHARED_TAPS: [("x86", INT8), ("x86", FP32), ("avx2", INT8)],
     FastPath.NARROW_WEIGHTS: [
         ("jit", narrow_product([0.5, -0.15625, 2.0**-30], "fp32")),
         ("x86", narrow_product([0.5, -1023 / 4096, 2.0**-20], "fp32")),
@@ -322,9 +370,8 @@ CASES = {
         ("cuda", transposed(32, 32)),
     ],
 }
-# Some apply only before an epilogue that narrows its result. A mask of pixels is no view once they are grouped.
+# Some apply only before an epilogue that narrows its result.
 FITTING_EPILOGUES = dict.fromkeys((FastPath.FLOAT_RESCALE, FastPath.SATURATION, FastPath.PACK_ORDER), 2)
-FITTING_EPILOGUES[FastPath.GROUPED_PIXELS] = len(EPILOGUES) - 1
 # Some CPUs would choose it for these layers, and so take them away from the path under test.
 WITHOUT_WINOGRAD = {FastPath.WINOGRAD: False, FastPath.FLOAT_WINOGRAD: False}
 ROWS = [
@@ -335,6 +382,8 @@ ROWS = [
 
 
 def backend_for(where):
+    if where in IMITATED:
+        return JitBackend(imitation(IMITATED[where]))
     needs = {"x86": {"avx2"}, "avx2": {"avx2"}, "avx512": {"avx512bw"}, "vnni": {"avx512vnni", "avxvnni", "dotprod"}}
     if where in needs and needs[where].isdisjoint(HOST.features):
         pytest.skip("this CPU lacks the path's instructions")

@@ -13,6 +13,7 @@ import numpy as np
 import pytest
 
 import tosa_core
+from tests.tools.machines import MACHINES, imitation
 from tosa_core import Builder, system
 from tosa_core.contract.options import Options
 from tosa_core.ir import Compilation
@@ -22,31 +23,6 @@ from tosa_jit_backend.llvm.emitter import emit
 from tosa_jit_backend.runtime.driver import driver_source
 from tosa_jit_backend.schedule.scheduler import schedule_program
 from tosa_jit_backend.target import Machine
-
-X86, ARM = "x86_64-unknown-linux-gnu", "aarch64-unknown-linux-gnu"
-AVX2 = {"avx", "avx2", "fma", "f16c"}
-AVX512 = AVX2 | {"avx512f", "avx512bw", "avx512dq", "avx512vl"}
-MACHINES = {
-    "avx512-vnni": (Machine(X86, "cascadelake", frozenset(AVX512 | {"avx512vnni"})), r"vpdpbusd.*zmm"),
-    "avx512-vbmi": (Machine(X86, "icelake-server", frozenset(AVX512 | {"avx512vnni", "avx512vbmi"})), r"vperm[it]2b"),
-    "avx512": (Machine(X86, "skylake-avx512", frozenset(AVX512)), r"vpmaddwd.*zmm"),
-    "avx-vnni": (Machine(X86, "alderlake", frozenset(AVX2 | {"avxvnni"})), r"vpdpbusd.*ymm"),
-    "avx2": (Machine(X86, "haswell", frozenset(AVX2)), r"vpmaddwd.*ymm"),
-    "sse2": (Machine(X86, "x86-64", frozenset({"sse", "sse2"})), r"pmaddwd.*xmm"),
-    "arm-dotprod": (Machine(ARM, "neoverse-n1", frozenset({"neon", "dotprod"})), r"sdot"),
-    "arm": (Machine(ARM, "cortex-a72", frozenset({"neon"})), r"mla"),
-}
-
-
-@dataclasses.dataclass(frozen=True)
-class Imitation(Machine):
-    model: Machine = None
-    vector_bytes = property(lambda self: self.model.vector_bytes)
-    registers = property(lambda self: self.model.registers)
-    pack = None
-
-    def dots(self):
-        return [dot._replace(intrinsic=None, mnemonic=None) for dot in self.model.dots()]
 
 
 @pytest.fixture(scope="module")
@@ -72,6 +48,7 @@ def case():
         b.rescale(b.depthwise_conv2d(b.slice(deep, (0,) * 4, (1, 3, 4, 64)), extremes(3, 3, 64, 1), pad=1), scale=2e-3),
         b.matmul(left, right, -7, 100),
         b.matmul(b.cast(left, "fp32"), b.cast(right, "fp32")),
+        b.matmul(*(b.cast(b.slice(x, (0, 0, 0), (2, 12, 12)), "bf16") for x in (left, right))),
     )
     inputs = [extremes(*tensor.shape) * (256 if tensor is wide else 1) for tensor in graph.inputs]
     return graph, inputs, tosa_core.run(graph, inputs, backend="numpy", optimize=False)
@@ -86,8 +63,7 @@ def kernels_of(graph, machine):
 @pytest.mark.parametrize("name", MACHINES)
 def test_each_machines_plan_is_exact(case, name):
     graph, inputs, expected = case
-    machine = Imitation(*dataclasses.astuple(Machine.host()), MACHINES[name][0])
-    np.testing.assert_equal(tosa_core.run(graph, inputs, backend=JitBackend(machine)), expected)
+    np.testing.assert_equal(tosa_core.run(graph, inputs, backend=JitBackend(imitation(name))), expected)
 
 
 @pytest.mark.parametrize("name", MACHINES)

@@ -117,9 +117,38 @@ def _pointwise(draft: Draft, dtype: DType) -> Tensor:
     return _convolved(draft, x, 1, 1, draft.pick(*_WIDTHS))
 
 
+def _by_rows(draft: Draft, x: Tensor) -> Tensor:
+    """As a quantised softmax or layer norm: each row less one value of its own, a table, and a factor from its sum."""
+    if x.dtype is not DType.INT8 or draft.chance(0.3):
+        return _followed(draft, x)
+    b, axis = draft.b, len(x.shape) - 1
+
+    def wide(y: Tensor, scale: float = 1) -> Tensor:
+        result: Tensor = b.rescale(y, scale=scale, out="int32", input_zp=draft.between(-128, 127))
+        return result
+
+    def narrow(y: Tensor, usual: float) -> Tensor:
+        result: Tensor = b.rescale(y, scale=draft.random.uniform(30, 120) / usual, output_zp=draft.between(-128, 127))
+        return result
+
+    def total(y: Tensor) -> Tensor:
+        return narrow(b.reduce_sum(wide(y), axis), 100 * y.shape[axis])
+
+    level = b.reduce_max(x, axis) if draft.chance(0.5) else total(x)
+    x = narrow(b.sub(wide(x, 2**19), wide(level, draft.random.uniform(0.1, 1) * 2**19)), 100 << 19)
+    x = arithmetic.table(draft, "TABLE", x) if draft.chance(0.6) else x
+    return narrow(b.mul(wide(x), wide(arithmetic.table(draft, "TABLE", total(x)))), 10_000)
+
+
+def _quantized_rows(draft: Draft, dtype: DType) -> Tensor:
+    if dtype is not DType.INT8:
+        raise Unsuitable
+    return _by_rows(draft, _tokens(draft, dtype))
+
+
 def _feed_forward(draft: Draft, dtype: DType) -> Tensor:
     x = _tokens(draft, dtype)
-    normal = arithmetic.normalize(draft, "layer_norm", x) if dtype.is_float else x
+    normal = arithmetic.normalize(draft, "layer_norm", x) if dtype.is_float else _by_rows(draft, x)
     hidden = _followed(draft, windows.matrix_product(draft, "MATMUL", normal, draft.pick(*_WIDTHS)))
     return _with_residual(draft, x, windows.matrix_product(draft, "MATMUL", hidden, x.shape[-1]))
 
@@ -132,7 +161,7 @@ def _attention(draft: Draft, dtype: DType) -> Tensor:
     scores = windows.matrix_product(draft, "MATMUL", queries, length, draft.b.transpose(keys, (1, 2, 0)))
     if math.prod(scores.shape) > draft.size_class.most_elements // 2:
         raise Unsuitable
-    weights = arithmetic.normalize(draft, "softmax", scores) if dtype.is_float else _followed(draft, scores)
+    weights = arithmetic.normalize(draft, "softmax", scores) if dtype.is_float else _by_rows(draft, scores)
     weights = draft.b.cast(weights, dtype) if dtype.is_float and weights.dtype is not dtype else weights
     return windows.matrix_product(draft, "MATMUL", weights, depth, draft.b.transpose(values, (1, 0, 2)))
 
@@ -166,6 +195,7 @@ _BLOCKS: list[tuple[float, Callable[[Draft, DType], Tensor]]] = [
     (1, _pointwise),
     (1, _feed_forward),
     (1, _attention),
+    (1, _quantized_rows),
     (2, _without_weights),
     (0.2, _long_reduction),
 ]

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy.typing as npt
+
+from tosa_core.graph.dtypes import DType
 
 
 class IntegerProduct(NamedTuple):
@@ -24,7 +26,10 @@ class Target(NamedTuple):
     operand_types: Callable[[IntegerProduct], tuple[npt.DTypeLike, npt.DTypeLike]]
     # A function of one 8-bit value becomes a table if it costs more than this (see Primitive.cost).
     table_cost: int
-    # Whether a dot takes floats of up to 16 bits as the bits of "fp16" or "bf16", which its `param` then names.
-    narrow_floats: bool = False
+    # The same for a result of 8 bits, if the target reads such a table from registers.
+    byte_table_cost: int | None = None
+    # The 16-bit formats in whose bits a dot takes floats that fit them, given whether it is dense and its last reduced
+    # side. Its `param` then names the format.
+    narrow_floats: Callable[[bool, int], Sequence[DType]] = lambda dense, run: ()
     # Whether a dense int8 dot can subtract zero points itself, which saves the kernels that would sum its operands.
     folds_zero_points: bool = False

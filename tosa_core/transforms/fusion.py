@@ -23,6 +23,7 @@ from tosa_core.ir.views import Buffer, View
 MAX_NODES = 400
 # A value that costs no more than this is computed again by each reader, which is cheaper than memory.
 CHEAP = 3
+ONE_RESCALE = 10
 
 
 def fuse(program: Program, compilation: Compilation) -> None:
@@ -149,10 +150,11 @@ class _Fusion:
             return {}
         if producer.stretch != consumer.stretch or producer.nodes * len(views) + consumer.nodes > MAX_NODES:
             return {}
-        if not self._sole_reader(consumer, buffer) and not _is_cheap(kernel):
+        is_spread = not consumer.kernel.reduced and all(_widens(kernel, _spread_cost(view)) for view in views)
+        if not (self._sole_reader(consumer, buffer) or is_spread or _widens(kernel, CHEAP)):
             return {}
         repeats = sum(view.size for view in views) > buffer.size or any(view.compact() != view for view in views)
-        if repeats and not (_is_cheap(kernel) and _is_broadcast(views, consumer.kernel)):
+        if repeats and not is_spread:
             return {}
         if kernel.checks and not all(view.permute(view.memory_order()).is_whole for view in views):
             return {}  # it would check only some
@@ -213,18 +215,20 @@ def _substituted(kernel: Kernel, values: Mapping[View, Expr]) -> Kernel:
     return kernel.rewritten(change)
 
 
-def _is_cheap(kernel: Kernel) -> bool:
-    """Whether it only widens one operand a little."""
+def _widens(kernel: Kernel, most_cost: int) -> bool:
+    """Whether it only widens one operand."""
     reads = kernel.reads()
     if kernel.checks or len(reads) != 1 or reads[0].op != "load" or reads[0].view is None:
         return False
     cost = sum(PRIMITIVES[node.op].cost for node in kernel.nodes() if node.op in PRIMITIVES)
-    return cost <= CHEAP and reads[0].view.buffer.dtype.itemsize < kernel.stores[0].view.buffer.dtype.itemsize
+    return cost <= most_cost and reads[0].view.buffer.dtype.itemsize < kernel.stores[0].view.buffer.dtype.itemsize
 
 
-def _is_broadcast(views: Mapping[View, None], kernel: Kernel) -> bool:
-    """Whether each is one value for a whole row. Widened there it costs almost nothing, and can join a line fit."""
-    return not kernel.reduced and not any(view.strides[-1:] != (0,) for view in views)
+def _spread_cost(view: View) -> int:
+    """What a broadcast value may cost, to be widened where it is used. There it can join a line fit or a table."""
+    if view.compact() == view or 0 not in view.strides[-2:]:
+        return -1
+    return ONE_RESCALE if view.strides[-1] else MAX_NODES
 
 
 def _operators(*kernels: Kernel) -> tuple[Operator, ...]:

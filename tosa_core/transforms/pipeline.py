@@ -28,7 +28,7 @@ def lower(graph: Graph, compilation: Compilation, target: Target) -> Program:
         place_results(program, compilation)
         compilation.finished("placed", program)
         program.replace_kernels(
-            lambda kernel: [tabulate(fit_lines(merge_repeats(kernel), compilation), target.table_cost, compilation)]
+            lambda kernel: [tabulate(fit_lines(merge_repeats(kernel), compilation), target, compilation)]
         )
         compilation.finished("simplified", program)
         update_in_place(program, compilation)

@@ -6,7 +6,7 @@ import numpy as np
 
 from tosa_codegen.lowering import lower_for_codegen
 from tosa_core.ir import Compilation, FastPath, IntegerProduct, Program, Target, stages_of
-from tosa_core.plugin import Graph
+from tosa_core.plugin import DType, Graph
 from tosa_core.transforms.rows import make_row_regions
 from tosa_cupy_backend.cards import Card
 from tosa_cupy_backend.schedule.clamps import with_short_clamps
@@ -25,7 +25,8 @@ def _operand_types(product: IntegerProduct) -> tuple[type, type]:
 
 
 def lower_for_card(graph: Graph, compilation: Compilation, card: Card) -> Program:
-    target = Target(_operand_types, TABLE_COST, narrow_floats=card.has_mma, folds_zero_points=True)
+    formats = (DType.FP16, DType.BF16) if card.has_mma else ()
+    target = Target(_operand_types, TABLE_COST, narrow_floats=lambda dense, run: formats, folds_zero_points=True)
     program = lower_for_codegen(graph, compilation, target)
     # These can change the order of a float sum, so they come before any batching.
     program.replace_kernels(lambda kernel: split_long_reduction(with_short_clamps(kernel), compilation))

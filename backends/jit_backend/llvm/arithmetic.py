@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Sequence
 
 from tosa_core.ir import Expr, Kind
 from tosa_jit_backend.llvm.builder import ELEMENTS, FLOATS, Function, Value, literal
 from tosa_jit_backend.llvm.parameters import Numbers
-from tosa_jit_backend.schedule.narrowing import pack_order
-from tosa_jit_backend.target import DotInstruction, Machine
+from tosa_jit_backend.llvm.saturation import saturated
+from tosa_jit_backend.target import BF16, DotInstruction, Machine, NumpyType
 
 INTEGER_INSTRUCTIONS = {"lt": "icmp slt", "le": "icmp sle", "eq": "icmp eq", "shr": "ashr"}
 FLOAT_INSTRUCTIONS = {"lt": "fcmp olt", "le": "fcmp ole", "eq": "fcmp oeq"}
@@ -50,7 +51,7 @@ class Arithmetic:
         if op == "scale":
             return self._scale(node, *args)
         if op == "narrow":
-            return self._narrow(node, self.as_bits(last, 32))
+            return saturated(fn, self.machine, self.numbers, node, self.as_bits(last, 32))
         lanes = max(arg.lanes for arg in args)
         if last.element in FLOATS or last.element == "i1":
             args = [widened(fn, arg, lanes) for arg in args]
@@ -86,41 +87,34 @@ class Arithmetic:
     def dot(self, dot: DotInstruction, total: Value, left: Value, right: Value) -> Value:
         """One step of a dot product. The operands have `dot.group` elements for each lane of the total."""
         fn = self.fn
-        if dot.accumulator in FLOATS:
+        if dot.accumulator in FLOATS and dot.group == 1:
             return fn.overloaded("fmuladd", left, right, total)
         if dot.intrinsic is None:
-            wide = fn.cast("zext" if dot.left.kind == "u" else "sext", left, "i32")
-            products = fn.binary("mul", wide, fn.cast("sext", right, "i32"))
-            for first in range(dot.group):
-                total = fn.binary("add", total, fn.shuffle(products, range(first, products.lanes, dot.group)))
-            return total
+            return self._spelt_out(dot, total, left, right)
+        if dot.left == BF16:
+            left, right = fn.cast("bitcast", left, "bfloat"), fn.cast("bitcast", right, "bfloat")
         if not dot.accumulates:
             return fn.binary("add", total, fn.call(dot.intrinsic, total, left, right))
         if dot.takes_words:
             left, right = fn.cast("bitcast", left, "i32"), fn.cast("bitcast", right, "i32")
         return fn.call(dot.intrinsic, total, total, left, right)
 
-    def _narrow(self, node: Expr, value: Value) -> Value:
-        fn, lanes, pack = self.fn, value.lanes // 2, self.machine.pack
-        if node.param.pack_ordered and pack:
-            halves = (fn.shuffle(value, range(first, first + lanes)) for first in (0, lanes))
-            value = fn.call(pack, literal(0, "i16", value.lanes), *halves)
-        else:
-            if node.param.pack_ordered:
-                value = fn.shuffle(value, [pack_order(lanes).index(lane) for lane in range(value.lanes)])
-            for bound, name in ((-32768, "smax"), (32767, "smin")):
-                value = fn.overloaded(name, value, literal(bound, "i32", value.lanes))
-            value = resized(fn, value, 16)
+    def factor(self, value: Value, dtype: NumpyType) -> Value:
+        """A dot's operand in 32 bits."""
+        wide = self.fn.cast("zext" if dtype.kind == "u" else "sext", value, "i32")
+        return self.fn.cast("bitcast", self.fn.binary("shl", wide, 16), "float") if dtype == BF16 else wide
 
-        def number(name: str, number: int) -> Value:
-            is_usual = number in (0, 127, 255, -128, 32767, -32768)  # an instruction may saturate to it for nothing
-            return widened(
-                fn, literal(number, "i16", 1) if is_usual else self.numbers((node, name), number, "i16"), value.lanes
-            )
-
-        if node.param.offset:
-            value = fn.overloaded("sadd.sat", value, number("offset", node.param.offset))
-        return self.combine("min", self.combine("max", value, number("lo", node.lo)), number("hi", node.hi))
+    def _spelt_out(self, dot: DotInstruction, total: Value, left: Value, right: Value) -> Value:
+        fn, columns = self.fn, total.lanes // dot.rows
+        left, right = self.factor(left, dot.left), self.factor(right, dot.right)
+        if dot.rows > 1:
+            places = list(itertools.product(range(dot.rows), range(columns), range(dot.group)))
+            left = fn.shuffle(left, [row * dot.group + term for row, _, term in places])
+            right = fn.shuffle(right, [column * dot.group + term for _, column, term in places])
+        products = self.combine("mul", left, right)
+        for first in range(dot.group):
+            total = self.combine("add", total, fn.shuffle(products, range(first, products.lanes, dot.group)))
+        return total
 
     def _width(self, node: Expr, args: Sequence[Value]) -> int:
         held = max((min(arg.bits, 32) for arg in args if arg.depth), default=8)

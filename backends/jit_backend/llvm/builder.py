@@ -18,7 +18,7 @@ from tosa_core.host.aligned import aligned
 from tosa_core.ir import Kind
 
 ELEMENTS = {Kind.BOOL: "i1", Kind.F32: "float", Kind.F64: "double"}
-ELEMENT_BITS = {"i1": 1, "i8": 8, "i16": 16, "i32": 32, "i64": 64, "half": 16, "float": 32, "double": 64}
+ELEMENT_BITS = {f"i{bits}": bits for bits in (1, 8, 16, 32, 64)} | {"half": 16, "bfloat": 16, "float": 32, "double": 64}
 FLOATS = ("half", "float", "double")
 STACK_BYTES = 256  # anything larger is kept off the stack, since the caller's may be small
 

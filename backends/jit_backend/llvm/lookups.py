@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
 import numpy as np
@@ -10,42 +10,50 @@ import numpy as np
 from tosa_core.ir import Expr
 from tosa_core.plugin import Array
 from tosa_jit_backend.llvm.builder import Function, Value, literal
-from tosa_jit_backend.llvm.parameters import Numbers
-from tosa_jit_backend.schedule.narrowing import ENTRIES, is_small_table
+from tosa_jit_backend.schedule.narrowing import ENTRIES, byte_lookup, is_small_table
 from tosa_jit_backend.target import Machine
 
 LANES = 16
 
 
 class ByteTable(NamedTuple):
-    """A gather's table. Entry `i` is for the index `first + i`, and `offset` is added to it."""
+    """A gather's table, or one for each value of `row`. An entry lies at its index's low byte, less `offset`."""
 
     entries: Array  # as the method wants them
-    first: int
+    entry: Expr
+    row: Expr | None
     offset: int
     method: Callable[[Function, Value, Value], Value]  # from the table's address and the bytes that index it
 
     @staticmethod
     def of(node: Expr, machine: Machine) -> ByteTable | None:
-        lo = node.args[0].lo
-        if not is_small_table(node) or max(node.args[0].hi - lo, node.hi - node.lo) >= ENTRIES:
+        index, row = byte_lookup(node) or (None, None)
+        if index is None:
             return None
-        offset, values = 0 if node.bits == 8 else node.lo + 128, _entries(node)
-        entries = np.resize((values - offset).astype(np.int8), ENTRIES)
-        if machine.vector_bytes == 64 and "avx512vbmi" in machine.features:
-            return ByteTable(entries, lo, offset, _by_permutes)
+        offset = 0 if node.bits == 8 or 0 <= node.lo <= node.hi < ENTRIES else node.lo
+        values = index.lo + np.minimum((np.arange(ENTRIES) - index.lo) % ENTRIES, index.hi - index.lo)
+        firsts = np.zeros(1, int) if row is None else np.arange(row.lo, row.hi + 1) * ENTRIES
+        entries = (_entries(node, firsts[:, None] + values) - offset).astype(np.int8)
+        if machine.permutes_bytes:
+            return ByteTable(entries, index, row, offset, _by_permutes)
         if "avx2" in machine.features:
-            return ByteTable(_as_differences(entries), lo, offset, _by_shuffles)
-        return ByteTable(entries, lo, offset, _by_neon_tables) if "neon" in machine.features else None
+            return ByteTable(_as_differences(entries), index, row, offset, _by_shuffles)
+        return ByteTable(entries, index, row, offset, _by_neon_tables) if "neon" in machine.features else None
 
-    def read(self, fn: Function, table: Value, index: Value, numbers: Numbers) -> Value:
-        """For a multiple of LANES."""
-
-        def spread(number: int, element: str) -> Value:
-            return fn.shuffle(numbers((table, element), number, element), [0] * index.lanes)
-
-        found = self.method(fn, table, fn.binary("sub", fn.cast("trunc", index, "i8"), spread(self.first, "i8")))
-        return fn.binary("add", fn.cast("sext", found, "i16"), spread(self.offset, "i16")) if self.offset else found
+    def read(self, fn: Function, node: Expr, table: Value, known: Mapping[Expr, Value]) -> Value | None:
+        """None if the lanes do not share a table."""
+        if self.row is not None:
+            if known[self.row].lanes > 1:
+                return None
+            number = fn.cast("trunc", fn.lane(known[self.row], 0), "i8")
+            number = fn.cast("zext", fn.binary("sub", number, self.row.lo), "i64")
+            number = fn.overloaded("umin", number, literal(self.row.hi - self.row.lo))
+            table = fn.moved(table, fn.binary("mul", number, ENTRIES))
+        found = self.method(fn, table, fn.cast("trunc", known[self.entry], "i8"))
+        if node.bits == 8:
+            return found
+        found = fn.cast("zext", found, "i16")
+        return fn.binary("add", found, self.offset) if self.offset else found
 
 
 class WordTable(NamedTuple):
@@ -58,11 +66,13 @@ class WordTable(NamedTuple):
     def of(node: Expr, machine: Machine) -> WordTable | None:
         if machine.vector_bytes < 64 or "avx512bw" not in machine.features or not is_small_table(node):
             return None
-        values = _entries(node).astype(np.int16)
-        return WordTable(np.resize(values, max(1 << (len(values) - 1).bit_length(), 64)), node.args[0].lo)
+        (index,) = node.args
+        values = _entries(node, np.arange(index.lo, index.hi + 1)).astype(np.int16)
+        return WordTable(np.resize(values, max(1 << (len(values) - 1).bit_length(), 64)), index.lo)
 
-    def read(self, fn: Function, table: Value, index: Value, numbers: Numbers) -> Value:
+    def read(self, fn: Function, node: Expr, table: Value, known: Mapping[Expr, Value]) -> Value:
         """Each permutation reads 64 entries, and each further bit of the index picks between two results."""
+        index = known[node.args[0]]
         words = fn.cast("sext" if index.bits < 16 else "trunc", index, "i16")
         parts = []
         for piece in _pieces(fn, fn.binary("sub", words, self.first), 32):
@@ -76,11 +86,10 @@ class WordTable(NamedTuple):
         return fn.shuffle(fn.concatenate(parts), range(index.lanes))
 
 
-def _entries(gather: Expr) -> Array:
-    """For each value that the index can have."""
-    view, (index,), (first, _, stride) = gather.view, gather.args, gather.param
+def _entries(gather: Expr, indices: Array) -> Array:
+    view, (first, _, stride) = gather.view, gather.param
     assert view is not None and view.buffer.data is not None
-    return np.asarray(view.buffer.data[view.offset + (np.arange(index.lo, index.hi + 1) - first) * stride], np.int64)
+    return np.asarray(view.buffer.data[view.offset + (indices - first) * stride], np.int32)
 
 
 def _pieces(fn: Function, value: Value, lanes: int) -> list[Value]:
@@ -98,9 +107,9 @@ def _by_permutes(fn: Function, table: Value, index: Value) -> Value:
 
 
 def _as_differences(entries: Array) -> Array:
-    """As [row, half of the table, 16], each row exclusive-ored with the one before."""
-    rows = entries.reshape(2, -1, LANES).swapaxes(0, 1).copy()
-    rows[1:] ^= rows[:-1].copy()
+    """Each table as [row, half of the table, 16], each row exclusive-ored with the one before."""
+    rows = entries.reshape(len(entries), 2, -1, LANES).swapaxes(1, 2).copy()
+    rows[:, 1:] ^= rows[:, :-1].copy()
     return rows.reshape(-1)
 
 

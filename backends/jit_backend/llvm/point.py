@@ -52,7 +52,7 @@ class Context:
     """One kernel's function, and the pointers that it is called with."""
 
     def __init__(self, kernel: Kernel, machine: Machine, compilation: Compilation) -> None:
-        self.kernel, self.machine, self.fn, self._compilation = kernel, machine, Function(), compilation
+        self.kernel, self.machine, self.fn, self.compilation = kernel, machine, Function(), compilation
         self.operands: dict[Operand, int] = {}  # with their places in the call
         self._pointers: dict[tuple[Buffer, Shape, tuple[Value, ...]], Value] = {}
         self._bases: dict[tuple[Buffer, Shape], int] = {}
@@ -75,8 +75,11 @@ class Context:
         if gather not in self._tables:
             kinds = ((ByteTable, FastPath.BYTE_TABLE), (WordTable, FastPath.WORD_TABLE))
             tables = ((kind.of(gather, self.machine), path) for kind, path in kinds)
-            table = next((table for table, path in tables if table and self._compilation.takes(path)), None)
-            self._tables[gather] = table and (table, self.address(View.of_array(table.entries), [Coordinate()]))
+            table = next((table for table, path in tables if table and self.compilation.takes(path)), None)
+            self._tables[gather] = table and (
+                table,
+                self.address(View.of_array(table.entries.reshape(-1)), [Coordinate()]),
+            )
         return self._tables[gather]
 
     def terms(self, strides: Shape, variables: Sequence[Value], unit: int = 1) -> list[Value]:
@@ -160,7 +163,8 @@ class Point:
             return self._positions(node, node.view)
         if node.op == "gather" and args[0].lanes >= LANES and (found := self.context.table(node)):
             table, pointer = found
-            return table.read(self.fn, pointer, args[0], self.context.parameters.number)
+            if value := table.read(self.fn, node, pointer, self.known):
+                return value
         dtype, value = node.view.buffer.dtype, self.read(node, node.view)
         if dtype.kind == "u":
             return self.fn.cast("zext", value, f"i{max(node.bits, self.context.least_bits, value.bits)}")

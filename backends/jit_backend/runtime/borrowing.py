@@ -6,6 +6,7 @@ import mmap
 import sys
 import weakref
 from collections import deque
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
@@ -16,38 +17,46 @@ KEPT_OUTPUTS = 2  # a caller often holds one call's outputs during the next
 
 
 class Borrower:
-    """`slots` are the kernels' pointers into one input or output, among all their `pointers`."""
+    """Serves the inputs and outputs at `places`. Each of the kernels' `pointers` has an area and an offset in it."""
 
-    def __init__(self, in_arena: Array, pointers: Array, slots: Array, offsets: Array) -> None:
-        self._in_arena, self._pointers, self._slots, self._offsets = in_arena, pointers, slots, offsets[slots]
-        self._given: deque[Array] = deque(maxlen=KEPT_OUTPUTS)
+    def __init__(self, places: Mapping[int, Array], pointers: Array, areas: Array, offsets: Array) -> None:
+        """`areas` count the places in order, and are negative for any other memory."""
+        self._places, self._pointers = places, pointers
+        self._own = {at: array.ctypes.data for at, array in places.items()}
+        self._slots = np.flatnonzero(areas >= 0)
+        self._areas, self._offsets = areas[self._slots], offsets[self._slots]
+        self._given = {at: deque[Array](maxlen=KEPT_OUTPUTS) for at in places}
 
-    def borrow(self, array: Array) -> bool:
-        """Points the kernels at the array if that is safe, and otherwise at its place in the arena.
+    def borrow(self, inputs: Sequence[Array]) -> dict[int, Array]:
+        """Points the kernels at each input and at a new array for each output, where that is safe. Returns those."""
+        borrowed, addresses = {}, []
+        for at, own in self._places.items():
+            array, address = (inputs[at], _address(inputs[at], own)) if at < len(inputs) else self._output(at)
+            addresses.append(address or self._own[at])
+            if address:
+                borrowed[at] = array
+        self._pointers[self._slots] = np.array(addresses, np.int64)[self._areas] + self._offsets
+        return borrowed
 
-        They read a little past its end, which is harmless only within the page where it ends.
-        """
-        address, flags, own = array.ctypes.data, array.flags, self._in_arena
-        is_alike = flags.c_contiguous and flags.aligned and (array.dtype, array.shape) == (own.dtype, own.shape)
-        is_safe = is_alike and -(address + array.nbytes) % mmap.PAGESIZE >= SLACK
-        self._pointers[self._slots] = self._offsets + (address if is_safe else own.ctypes.data)
-        return is_safe
-
-    def new_output(self) -> Array | None:
-        """An array that the kernels will write, or None if they will write the arena."""
-        result = self._dropped()
-        result = np.empty_like(self._in_arena) if result is None else result
-        if not self.borrow(result):
-            return None
-        self._given.append(result)
-        return result
-
-    def _dropped(self) -> Array | None:
-        """An earlier output to which nothing refers any more. New memory would cost a page fault for every page."""
-        for _ in range(len(self._given)):
-            result, unseen = self._given.popleft(), np.empty(0)
+    def _output(self, at: int) -> tuple[Array, int]:
+        """An earlier one to which nothing refers any more, if any. New memory costs a page fault for every page."""
+        given, own = self._given[at], self._places[at]
+        for _ in range(len(given)):
+            result, unseen = given.popleft(), np.empty(0)
             if sys.getrefcount(result) > sys.getrefcount(unseen):
-                self._given.append(result)
-            elif result.flags.writeable and not weakref.getweakrefcount(result):
-                return result
-        return None
+                given.append(result)
+            elif result.flags.writeable and not weakref.getweakrefcount(result) and (address := _address(result, own)):
+                break
+        else:
+            result = np.empty_like(own)
+            address = _address(result, own)
+        if address:
+            given.append(result)
+        return result, address
+
+
+def _address(array: Array, like: Array) -> int:
+    """0 unless kernels can use it. They read a little past its end, which is harmless only within its last page."""
+    flags, address = array.flags, array.ctypes.data
+    is_alike = flags.c_contiguous and flags.aligned and array.dtype == like.dtype and array.shape == like.shape
+    return address if is_alike and -(address + array.nbytes) % mmap.PAGESIZE >= SLACK else 0

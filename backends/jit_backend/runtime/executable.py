@@ -32,7 +32,7 @@ class JitExecutable(HostExecutable):
         self._library, self._driver = Library(plan.objects[1:]), driver(plan.objects[0])
         instance = Instance(plan, graph, options, self._library)
         super().__init__(instance)
-        self._inputs, self._outputs, self._borrowers = instance.inputs, instance.outputs, instance.borrowers
+        self._inputs, self._outputs, self._borrower = instance.inputs, instance.outputs, instance.borrower
         self._is_threaded = any(row.chunks > 1 for row in plan.rows)
         self._sample_threads: SampleThreads | None = None
         self._main = instance.new_run(0, BUDGET)
@@ -46,7 +46,7 @@ class JitExecutable(HostExecutable):
         return self._run(inputs, self._start, self._resume)
 
     def shortcut(self, inputs: Sequence[NamedType], outputs: Sequence[NamedType]) -> NamedCall | None:
-        if self._borrowers:
+        if self._borrower:
             return None
         places = (
             [(name, array.view(dtype)) for (name, dtype), array in zip(ends, arrays, strict=True)]
@@ -104,16 +104,15 @@ class JitExecutable(HostExecutable):
         ]
 
     def _run(self, inputs: Sequence[Array], start: Callable[[], int], resume: Callable[[], int]) -> list[Array]:
-        borrowers = self._borrowers
+        borrowed = self._borrower.borrow(inputs) if self._borrower else {}
         for at, place in enumerate(self._inputs):
-            if not (at in borrowers and borrowers[at].borrow(inputs[at])):
+            if at not in borrowed:
                 place[...] = inputs[at]
-        new = {at: borrower.new_output() for at, borrower in borrowers.items() if at >= len(inputs)}
         if self._is_threaded:
             self._main.pool = workers(self._driver, self._options.threads).address  # a forked child has others
         self._finish(start(), resume)
         outputs = enumerate(self._outputs, len(inputs))
-        return [place.copy() if (written := new.get(at)) is None else written for at, place in outputs]
+        return [borrowed[at] if at in borrowed else place.copy() for at, place in outputs]
 
     def _finish(self, outcome: int, resume: Callable[[], int]) -> None:
         while outcome == Outcome.PAUSED:

@@ -26,10 +26,8 @@ class Instance(HostMemory):
         areas = [self.bytes, *plan.constants, *(ends[at] for at in plan.borrowed)]
         numbers, offsets = np.array(plan.operands, np.int64).reshape(-1, 2).T
         self._pointers = np.array([area.ctypes.data for area in areas], np.int64)[numbers] + offsets
-        self.borrowers = {
-            at: Borrower(ends[at], self._pointers, np.flatnonzero(numbers == number), offsets)
-            for number, at in enumerate(plan.borrowed, 1 + len(plan.constants))
-        }
+        places = {at: ends[at] for at in plan.borrowed}
+        self.borrower = Borrower(places, self._pointers, numbers - 1 - len(plan.constants), offsets) if places else None
         pointers, scratch = self._pointers.ctypes.data, self.bytes.ctypes.data + plan.scratch
         steps = (
             DriverStep(

@@ -26,8 +26,12 @@ def is_heavy(kernel: Kernel) -> bool:
 
 
 def is_long(kernel: Kernel) -> bool:
-    """Whether it is mostly one chain of float instructions, each of which waits for the one before."""
+    return longest_chain(kernel) > LONG
+
+
+def longest_chain(kernel: Kernel) -> int:
+    """Of float instructions, each of which waits for the one before."""
     depth: dict[Expr, int] = {}
     for node in in_order([store.value for store in kernel.stores], is_reduction):
         depth[node] = node.kind.is_float + max((depth.get(arg, 0) for arg in node.args), default=0)
-    return max(depth.values(), default=0) > LONG
+    return max(depth.values(), default=0)

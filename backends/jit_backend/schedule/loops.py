@@ -13,14 +13,15 @@ from tosa_core.ir import POSITIONS, Compilation, Expr, FastPath, Kernel, Kind, S
 from tosa_core.ir.views import contiguous_strides
 from tosa_core.plugin import Shape
 from tosa_jit_backend.schedule.counts import steps, vector_lanes
-from tosa_jit_backend.schedule.epilogues import is_long
-from tosa_jit_backend.schedule.narrowing import ENTRIES, is_small_table
+from tosa_jit_backend.schedule.epilogues import longest_chain
+from tosa_jit_backend.schedule.narrowing import ENTRIES, byte_lookup, is_small_table
 from tosa_jit_backend.target import Machine
 
 # Up to this stride, a load reads the elements between too and shuffles them away.
 SHUFFLED_STRIDE = 4
 UNROLLED_TAPS, UNROLLED_NODES = 49, 600
 LONGEST_TRANSPOSED_ROW = 40
+SHORT_CHAIN = 10  # of float instructions, which the CPU overlaps with those of the next trips by itself
 # Windows that slide by one share most of their loads with their neighbours.
 WINDOWS_TOGETHER = 5
 LONGEST_COMBINED_ROW = 4096  # threads may need to share longer ones row by row
@@ -101,6 +102,19 @@ def least_bits(nodes: Sequence[Expr]) -> int:
     """The width in which a kernel's integers are computed at least, since changing width costs more than it saves."""
     widths = (32 if n.kind.is_float else n.work_bits for n in nodes if n.op != "const" and n.kind is not Kind.BOOL)
     return min(max(widths, default=8), 32)
+
+
+def sums_bytes(kernel: Kernel, machine: Machine, compilation: Compilation) -> bool:
+    """Whether its reductions are sums of bytes, along rows that are long enough for the instruction that does that."""
+    nodes = kernel.reductions()
+    if not nodes or not machine.byte_sums or kernel.reduced[-1] < machine.vector_bytes:
+        return False
+    are_sums = all(node.param == "add" and node.kind is Kind.INT and node.bits <= 32 for node in nodes)
+    if not are_sums or any(node.args[0].hi - node.args[0].lo >= ENTRIES for node in nodes):
+        return False
+    inside = (node.view for node in kernel.reads() if node.view and len(node.view.shape) > len(kernel.shape))
+    is_along_rows = all(view.strides[-1] in (0, 1) for view in inside)
+    return is_along_rows and not any(c.inside for c in kernel.checks) and compilation.wants(FastPath.BYTE_SUMS)
 
 
 def lane_offsets(view: View, steps: Sequence[Shape]) -> list[int]:
@@ -211,11 +225,14 @@ def _best_vectors(kernel: Kernel, nodes: list[Expr], machine: Machine, compilati
     most = max(whole, 16)
     if len(kernel.stores) > SHUFFLED_STRIDE:
         most = whole  # it has too many values for wider ones
-    elif (taps > UNROLLED_TAPS and len(nodes) < 16) or (taps == 1 and is_long(kernel)):
+    elif sums_bytes(kernel, machine, compilation) or (machine.permutes_bytes and any(map(byte_lookup, nodes))):
+        most = max(most, machine.vector_bytes)  # one instruction takes a whole vector of bytes
+    elif taps > UNROLLED_TAPS and len(nodes) < 16:
         most *= 2  # more work in flight while each step waits for the one before
-    elif taps == 1 and (tables := [node for node in nodes if node.op == "gather" and is_small_table(node)]):
-        is_bytes = all(node.hi - node.lo < ENTRIES for node in tables)  # one permutation looks up a whole vector
-        most = max(most, machine.vector_bytes // (1 if is_bytes else 2)) if machine.vector_bytes > 32 else most
+    elif taps == 1 and longest_chain(kernel) > SHORT_CHAIN:
+        most = max(4 * whole, 32)
+    elif taps == 1 and machine.vector_bytes > 32 and any(n.op == "gather" and is_small_table(n) for n in nodes):
+        most = max(most, machine.vector_bytes // 2)
     ordered = any(node.op == "running_sum" for node in nodes)
     axes = [*range(rank), *([len(sides) - 1] if kernel.reduced and not ordered else [])]
     options = [LoopSchedule(kernel, axis, vector_lanes(sides[axis], most), list(range(rank))) for axis in axes[::-1]]

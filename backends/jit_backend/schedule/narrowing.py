@@ -10,7 +10,21 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tosa_core.ir import Buffer, Compilation, Expr, FastPath, Kernel, Kind, Store, View, in_order, is_reduction, remade
+from tosa_core.ir import (
+    Buffer,
+    Compilation,
+    Expr,
+    FastPath,
+    Kernel,
+    Kind,
+    Rows,
+    Store,
+    View,
+    in_order,
+    is_reduction,
+    remade,
+)
+from tosa_core.transforms.tables import row_lookup
 
 ENTRIES = 256  # of a table that a byte can index
 WORD_ENTRIES = 512
@@ -43,12 +57,30 @@ def narrow(node: Expr) -> Expr:
     return Expr("narrow", (value,), Kind.INT, (node.lo, node.hi), Narrow(offset)) if abs(offset) <= LARGEST else node
 
 
-def is_small_table(gather: Expr) -> bool:
-    """Whether it reads one constant table of at most 512 narrow integers, at indices that need no clamping."""
+def _is_table(gather: Expr) -> bool:
+    """Whether it reads one constant table of narrow integers, at indices that need no clamping."""
     view, (index,), (first, last, _) = gather.view, gather.args, gather.param
     assert view is not None
     is_table = view.buffer.data is not None and not any(view.strides) and gather.kind is Kind.INT and gather.bits <= 16
-    return is_table and first <= index.lo and index.hi <= last and index.hi - index.lo < WORD_ENTRIES
+    return is_table and first <= index.lo and index.hi <= last
+
+
+def is_small_table(gather: Expr) -> bool:
+    return _is_table(gather) and gather.args[0].hi - gather.args[0].lo < WORD_ENTRIES
+
+
+def byte_lookup(node: Expr) -> tuple[Expr, Expr | None] | None:
+    """If it reads a byte from a table of 256: the index, and which table if each row has its own."""
+    if node.op != "gather" or not _is_table(node) or node.hi - node.lo >= ENTRIES:
+        return None
+    (index,) = node.args
+    if index.hi - index.lo < ENTRIES:
+        return index, None
+    parts = row_lookup(index)
+    if parts is None or parts[1].hi - parts[1].lo >= ENTRIES:
+        return None
+    ends = parts[0].lo + parts[1].lo * ENTRIES, parts[0].hi + parts[1].hi * ENTRIES
+    return parts if ends == (index.lo, index.hi) else None
 
 
 def narrowed(kernel: Kernel, compilation: Compilation) -> Kernel:
@@ -56,8 +88,15 @@ def narrowed(kernel: Kernel, compilation: Compilation) -> Kernel:
         return kernel
 
     def change(node: Expr, args: tuple[Expr, ...]) -> Expr:
-        is_lookup = node.op == "gather" and args[0].hi - args[0].lo < ENTRIES
-        return remade(node, (narrow(args[0]),) if is_lookup else args, node.view)
+        if node.op != "gather":
+            return remade(node, args, node.view)
+        entry, row = row_lookup(args[0]) or (args[0], None)
+        shift = 0 if entry.bits == 8 else entry.lo  # to the range of a byte
+        if entry.hi - entry.lo >= ENTRIES or (byte := narrow(entry - shift)).op != "narrow":
+            return remade(node, args, node.view)
+        rows = Rows(node.param.first - shift, node.param.last - shift, node.param.stride)
+        index = byte if row is None else byte + row * ENTRIES
+        return Expr("gather", (index,), node.kind, (node.lo, node.hi), rows, node.view)
 
     if any(node.op == "gather" for node in kernel.nodes()):
         kernel = kernel.rewritten(change)

@@ -2,13 +2,18 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 import numpy.typing as npt
 
 from tosa_core.ir import Compilation, FastPath, IntegerProduct, Target
-from tosa_jit_backend.target import F64, I8, I16, Machine
+from tosa_core.plugin import DType
+from tosa_jit_backend.target import BF16, F64, I8, I16, Machine
 
 # A hardware gather costs about as much as this many vector instructions.
 GATHER_COST = 24
+# A table of bytes takes two permutations and a blend for a whole vector of them, or else a shuffle for each 16 entries.
+PERMUTED_TABLE_COST, SHUFFLED_TABLE_COST = 2, 14
 # A 16-bit dot whose sum could pass 32 bits is cut into parts that cannot, if about this many will do.
 MOST_CUTS = 16
 
@@ -16,7 +21,8 @@ MOST_CUTS = 16
 def target_of(machine: Machine, compilation: Compilation) -> Target:
     def operand_types(product: IntegerProduct) -> tuple[npt.DTypeLike, npt.DTypeLike]:
         if not product.dense:
-            return (I8 if product.bits == 8 else I16), I16
+            byte = machine.dots()[0].left if machine.dots()[0].group == 4 else I8
+            return (byte if product.bits == 8 else I16), I16
         room = MOST_CUTS if product.bits == 16 and compilation.wants(FastPath.CUT_SUMS) else 1
         if not product.plain_weights:
             room = room << 8 if product.bits == 16 and compilation.wants(FastPath.SPLIT_BYTES) else 1
@@ -25,4 +31,10 @@ def target_of(machine: Machine, compilation: Compilation) -> Target:
         left, right = machine.dots()[0][:2] if product.bits == 8 else (I16, I16)
         return left, I8 if product.plain_weights else right
 
-    return Target(operand_types, GATHER_COST)
+    def narrow_floats(dense: bool, run: int) -> Sequence[DType]:
+        """An odd run would take in the element after it, and a weight of zero would not hide an infinity there."""
+        can = dense and run % 2 == 0 and machine.dot_for(BF16, BF16) and compilation.wants(FastPath.MATRIX_TEMPLATE)
+        return (DType.BF16,) if can and compilation.wants(FastPath.BF16_PRODUCT) else ()
+
+    byte_table_cost = PERMUTED_TABLE_COST if machine.permutes_bytes else SHUFFLED_TABLE_COST
+    return Target(operand_types, GATHER_COST, byte_table_cost, narrow_floats)

@@ -28,6 +28,7 @@ from tosa_jit_backend.schedule.epilogues import is_heavy, is_long
 from tosa_jit_backend.schedule.loops import LoopSchedule, result_lanes
 from tosa_jit_backend.schedule.narrowing import narrowed
 from tosa_jit_backend.schedule.operand_types import target_of
+from tosa_jit_backend.schedule.products.choice import tiling_of
 from tosa_jit_backend.schedule.products.grouping import with_grouped_pixels
 from tosa_jit_backend.schedule.products.packing import reading_packed
 from tosa_jit_backend.schedule.products.product import ProductSchedule
@@ -81,8 +82,8 @@ class _Scheduler:
         kernel, machine, compilation = self._requantised(computation), self._machine, self._compilation
         if not compilation.options.optimize:
             return self._scheduled([kernel])
-        kernel = with_grouped_pixels(kernel, machine, compilation)
-        return self._scheduled(by_winograd(kernel, machine, compilation) or [kernel])
+        kernel, *rest = with_grouped_pixels(kernel, machine, compilation)
+        return self._scheduled([*(by_winograd(kernel, machine, compilation) or [kernel]), *rest])
 
     def _requantised(self, kernel: Kernel) -> Kernel:
         is_possible = self._compilation.options.optimize and self._machine.fuses_multiply_add
@@ -102,7 +103,7 @@ class _Scheduler:
         return scheduled
 
     def _kernel(self, kernel: Kernel) -> Sequence[Step]:
-        tiling = Tiling.of(kernel, self._machine, self._compilation)
+        tiling = tiling_of(kernel, self._machine, self._compilation)
         if self._separates_epilogue(kernel, tiling):
             reductions, rest = with_separate_epilogue(kernel)
             return self._scheduled([reductions, rest.merged()])
@@ -119,7 +120,7 @@ class _Scheduler:
         while waiting:
             tile = region.in_one_tile(stage := waiting.popleft())
             kernel = tile.kernel.merged()
-            tiling = Tiling.of(kernel, self._machine, self._compilation)
+            tiling = tiling_of(kernel, self._machine, self._compilation, is_whole=False)
             if self._separates_epilogue(kernel, tiling):
                 parts = with_separate_epilogue(stage)
                 apart = local_region(region.tiles, parts, [store.view.buffer for store in parts[0].stores])

@@ -43,7 +43,8 @@ class Accumulation:
         zeros = [zero_point(emitter, tensor) for tensor in zero_points]
         if result.is_float:
             self.kind = Kind.F64 if DType.FP64 in (result, operands[0].dtype) else Kind.F32
-            self._narrow = _narrow_format(operands) if emitter.target.narrow_floats and self.kind is Kind.F32 else None
+            wanted = emitter.target.narrow_floats(dense, operands[1].shape[max(depth_axes)])
+            self._narrow = _narrow_format(operands, wanted) if self.kind is Kind.F32 else None
             self.forms = [_float_form(tensor.dtype, self.kind, self._narrow) for tensor in operands]
             return
         self.kind = Kind.INT
@@ -109,11 +110,11 @@ def _factor(view: View, bounds: Bounds) -> Expr:
     return Expr("load", (), Kind.of(view.buffer.dtype), bounds, view=view)
 
 
-def _narrow_format(operands: Sequence[Tensor]) -> DType | None:
-    """A 16-bit format that holds both operands exactly."""
+def _narrow_format(operands: Sequence[Tensor], formats: Sequence[DType]) -> DType | None:
+    """The first format that holds both operands exactly."""
     dtypes = {tensor.dtype for tensor in operands}
     eight_bit = {DType.FP8E4M3, DType.FP8E5M2}
-    return next((each for each in (DType.FP16, DType.BF16) if dtypes <= {each, *eight_bit}), None)
+    return next((each for each in formats if dtypes <= {each, *eight_bit}), None)
 
 
 def _float_form(dtype: DType, kind: Kind, narrow: DType | None) -> Form:

@@ -5,6 +5,8 @@ A tile fills every register. Left to choose them, LLVM often spills the sums, an
 
 from __future__ import annotations
 
+import itertools
+from collections import defaultdict
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -29,11 +31,13 @@ class AssemblyLoop(NamedTuple):
     ahead: Stream  # to prefetch
     steps: int
     copies: int  # of a step in the code; it divides `steps`
+    taps: int = 1  # how many steps, `steps` apart, a trip takes together. Where rows then meet, they share a load.
+    real_pixels: range | None = None  # the others, counted by row plus tap, are zeros
 
     def added(self, fn: Function, sums: Sequence[Value]) -> list[Value]:
         """The sums, row by row, after all the steps."""
         streams = [stream for stream in (self.columns, self.rows, self.ahead) if stream.firsts]
-        spare = len(self.columns.firsts) + (4 if self.crossed else 2 - self.dot.accumulates)
+        spare = self.taps * len(self.columns.firsts) + (4 if self.crossed else 2 - self.dot.accumulates)
         pointers = list({pointer: None for stream in streams for pointer, _ in stream.firsts})
         names = (f"${number}" for number in range(len(sums) + spare + len(streams) + len(pointers)))
         totals, free, indices, bases = (
@@ -42,7 +46,11 @@ class AssemblyLoop(NamedTuple):
         lines = [*(f"xor {index}, {index}" for index in indices), ".p2align 4", "1:"]
         for copy in range(self.copies):
             columns, rows, *ahead = (
-                [f"{skip + copy * stream.stride}({bases[pointers.index(p)]},{index})" for p, skip in stream.firsts]
+                [
+                    f"{skip + (copy + tap * self.steps) * stream.stride}({bases[pointers.index(pointer)]},{index})"
+                    for tap in range(self.taps)
+                    for pointer, skip in stream.firsts
+                ]
                 for stream, index in zip(streams, indices, strict=True)
             )
             lines += [f"prefetcht1 {address}" for addresses in ahead for address in addresses]
@@ -56,9 +64,15 @@ class AssemblyLoop(NamedTuple):
 
     def _plain_step(self, totals: list[str], rows: list[str], columns: list[str], free: list[str]) -> list[str]:
         lines, spread, product = [], free[0], free[-1]
-        for number, row in enumerate(rows):
-            lines.append(f"vbroadcastss {row}, {spread}")
-            for column, total in zip(columns, totals[number * len(columns) :], strict=False):
+        vectors, users = len(columns) // self.taps, defaultdict[str, list[tuple[int, int]]](list)
+        for number, address in enumerate(rows):
+            tap, row = divmod(number, len(rows) // self.taps)
+            if self.real_pixels is None or row + tap in self.real_pixels:
+                users[address].append((tap, row))
+        for address, uses in users.items():
+            lines.append(f"vbroadcastss {address}, {spread}")
+            for (tap, row), vector in itertools.product(uses, range(vectors)):
+                column, total = columns[tap * vectors + vector], totals[row * vectors + vector]
                 lines.append(f"{self.dot.mnemonic} {column}, {spread}, {total if self.dot.accumulates else product}")
                 lines += [] if self.dot.accumulates else [f"vpaddd {product}, {total}, {total}"]
         return lines

@@ -111,7 +111,7 @@ class MatrixTemplate:
         return sums
 
     def _finish_from_registers(self, rows: list[Place], column: Coordinate, sums: list[Value]) -> None:
-        tiling, together = self.tiling, 1 + self.schedule.is_pack_ordered
+        tiling, together = self.tiling, max(self.schedule.epilogue_lanes // self.tiling.lanes, 1)
         for (row, place), vector in itertools.product(enumerate(rows), range(0, tiling.vectors, together)):
             total = self.fn.concatenate(sums[row * tiling.vectors + vector :][:together])
             self._finish([*place, column.plus(vector * tiling.lanes)], total)
@@ -119,7 +119,7 @@ class MatrixTemplate:
     def _finish_from_memory(self, block: _Block, first: Coordinate, held: Value) -> None:
         """In a loop of its own, the epilogue's code is short, and has all the registers."""
         fn, tiling = self.fn, self.tiling
-        lanes = 2 * tiling.lanes if self.schedule.is_pack_ordered else vector_lanes(self.columns, 16)
+        lanes = self.schedule.epilogue_lanes or vector_lanes(self.columns, 16)
         with fn.loop(steps(self.columns, lanes)) as across, self._each_row(block) as (row, place):
             column = stepped(fn, across.index, self.columns, lanes).variable
             offset = fn.binary("mul", fn.binary("add", fn.binary("mul", row, tiling.width), column), self.item)

@@ -6,11 +6,12 @@ import itertools
 import math
 from collections.abc import Sequence
 
-from tosa_core.ir import Expr, Kind
-from tosa_jit_backend.llvm.builder import ELEMENTS, Value, literal, vector_literal
+from tosa_core.ir import Expr, FastPath, Kind
+from tosa_jit_backend.llvm.builder import ELEMENTS, FLOATS, Value, literal, vector_literal
 from tosa_jit_backend.llvm.permuted_points import TransposingPoint
 from tosa_jit_backend.llvm.point import Context, Coordinate, Place, Point
-from tosa_jit_backend.schedule.loops import GRANULE_BYTES, UNROLLED_NODES, UNROLLED_TAPS
+from tosa_jit_backend.schedule.loops import GRANULE_BYTES, UNROLLED_NODES, UNROLLED_TAPS, sums_bytes
+from tosa_jit_backend.target import BF16
 
 
 class Reduction:
@@ -21,6 +22,9 @@ class Reduction:
         self.nodes = [node for node in context.nodes if node.op in ("reduce", "dot", "running_sum")]
         self._blocks: dict[Value, list[Value]] | None = {} if transposes else None
         self.along = axis >= len(place)
+        is_full = self.along and lanes == context.machine.vector_bytes
+        self._sums_bytes = is_full and sums_bytes(context.kernel, context.machine, context.compilation)
+        context.compilation.count(FastPath.BYTE_SUMS, self._sums_bytes)
 
     def totals(self) -> dict[Expr, Value]:
         return self.finished(self.partial_totals(1))
@@ -39,10 +43,16 @@ class Reduction:
         return {n: whole(n, t) if n.kind is Kind.INT else t for n, t in zip(self.nodes, totals, strict=True)}
 
     def _identity(self, node: Expr) -> Value:
+        if self._sums_bytes:  # each term is counted from its least value
+            start = (node.args[0].lo * math.prod(self.context.kernel.reduced) + (1 << 31)) % (1 << 32) - (1 << 31)
+            return vector_literal((start, *[0] * (self.lanes // 4 - 1)), "i32")
         combine, bits = _combiner(node), node.work_bits
         top, bottom = (math.inf, -math.inf) if node.kind.is_float else ((1 << bits - 1) - 1, -(1 << bits - 1))
         number = {"add": 0, "mul": 1, "min": top, "max": bottom}.get(combine, math.nan)
-        element = ELEMENTS.get(node.args[0].kind) or f"i{max(bits, 32) if combine == 'add' else bits}"
+        element = (
+            ELEMENTS.get(node.kind if node.kind.is_float else node.args[0].kind)
+            or f"i{max(bits, 32) if combine == 'add' else bits}"
+        )
         return literal(number, element, self.lanes)
 
     def _loops(self, place: Place, totals: list[Value]) -> list[Value]:
@@ -62,11 +72,11 @@ class Reduction:
         totals = loop.carried
         if sides[0] % step:
             fresh = vector_literal(tuple(lane >= step - sides[0] % step for lane in range(step)), "i1")
-            overlapping = self._step(_at(place, [sides[0] - step]), totals)
-            totals = [self.fn.select(fresh, new, old) for new, old in zip(overlapping, totals, strict=True)]
+            totals = self._step(_at(place, [sides[0] - step]), totals, fresh)
         return totals
 
-    def _step(self, place: Place, totals: list[Value]) -> list[Value]:
+    def _step(self, place: Place, totals: list[Value], fresh: Value | None = None) -> list[Value]:
+        """Only the `fresh` lanes count, if it overlaps the step before."""
         point, arithmetic = Point(self.context, place, self.axis, self.lanes), self.context.arithmetic
         if self._blocks is not None:  # the last block of a row runs a little past its end
             point = TransposingPoint(
@@ -74,15 +84,28 @@ class Reduction:
             )
         point.known.update((n, t) for n, t in zip(self.nodes, totals, strict=True) if n.op == "running_sum")
         point.check(inside=True)
+        if self._sums_bytes:
+            return [self._with_bytes(point, n.args[0], t, fresh) for n, t in zip(self.nodes, totals, strict=True)]
         new = []
         for node, total in zip(self.nodes, totals, strict=True):
             values = [point.full(arg, total.bits) for arg in node.args]
-            if node.op == "dot" and node.args[0].kind.is_float:
+            if node.param == "bf16":
+                values = [arithmetic.factor(point.full(arg, 16), BF16) for arg in node.args]
+            if node.op == "dot" and values[0].element in FLOATS:
                 new.append(arithmetic.combine("fma", *values, total))
             else:
                 term = arithmetic.combine("mul", *values) if node.op == "dot" else values[0]
                 new.append(arithmetic.combine(_combiner(node), total, term))
-        return new
+        return [self.fn.select(fresh, a, b) for a, b in zip(new, totals, strict=True)] if fresh else new
+
+    def _with_bytes(self, point: Point, term: Expr, total: Value, fresh: Value | None) -> Value:
+        fn, zeros, intrinsic = self.fn, literal(0, "i8", self.lanes), self.context.machine.byte_sums
+        assert intrinsic is not None
+        terms = point.full(term - term.lo, 8)
+        sums = fn.call(
+            intrinsic, literal(0, "i64", self.lanes // 8), fn.select(fresh, terms, zeros) if fresh else terms, zeros
+        )
+        return fn.binary("add", total, fn.cast("bitcast", sums, "i32"))
 
 
 def totals_of_rows(context: Context, first: Place, axis: int, lanes: int, rows: int) -> dict[Expr, Value]:

@@ -8,7 +8,7 @@ import math
 from typing import NamedTuple
 
 from tosa_core.ir import Buffer, View
-from tosa_jit_backend.llvm.builder import Value
+from tosa_jit_backend.llvm.builder import Value, literal
 from tosa_jit_backend.llvm.nest import stepped
 from tosa_jit_backend.llvm.point import Context, Coordinate, Place, element_type
 from tosa_jit_backend.llvm.templates.assembly import AssemblyLoop, Stream
@@ -51,29 +51,58 @@ class TileSums:
                 narrow = fn.load(fn.moved(fn.moved(source, bytes_at), copy), "i8", lanes)
                 fn.store(fn.moved(fn.moved(target, words_at), 2 * copy), fn.cast("sext", narrow, "i16"))
 
-    def added(self, tile: Tile, sums: list[Value], depth: Place = ()) -> list[Value]:
-        """The sums, row by row, plus the products of every step that starts with `depth`."""
+    def added(self, tile: Tile, sums: list[Value]) -> list[Value]:
+        """The sums, row by row, plus all the tile's products."""
+        if self.tiling.dot.rows == 1:
+            return self._added(tile, sums, ())
+        vectors, half = self.tiling.vectors, self.tiling.lanes // 2
+        left_halves = [*range(half), *range(2 * half, 3 * half)]
+
+        def swapped(a: Value, b: Value) -> list[Value]:
+            """Between the same columns of two rows, and the instruction's two squares."""
+            return [self.fn.shuffle(a, [lane + skip for lane in left_halves], b) for skip in (0, half)]
+
+        pairs = [(at, at + vectors) for at in range(len(sums)) if at // vectors % 2 == 0]
+        squares = self._added(tile, [each for a, b in pairs for each in swapped(sums[a], sums[b])], ())
+        rows: dict[int, Value] = {}
+        for places, a, b in zip(pairs, squares[::2], squares[1::2], strict=True):
+            rows.update(zip(places, swapped(a, b), strict=True))
+        return [rows[at] for at in range(len(sums))]
+
+    def _added(self, tile: Tile, sums: list[Value], depth: Place) -> list[Value]:
+        """Those of every step that starts with `depth`."""
         sides = self.tiling.depth[len(depth) : -2 if self.tiling.crossed else None]
         most = max((UNROLLED_IN_ASSEMBLY if self.tiling.is_in_assembly else UNROLLED_PRODUCTS) // len(sums), 1)
         copies = max(count for count in range(1, min(most, 4) + 1) if sides[0] % count == 0) if len(sides) == 1 else 1
         if self.tiling.is_in_assembly and len(sides) == 1:
             rows, columns = self._streams(tile, [*depth, Coordinate()])
-            ahead = self._ahead(tile, depth)
-            return AssemblyLoop(self.tiling.dot, self.tiling.crossed, rows, columns, ahead, sides[0], copies).added(
-                self.fn, sums
+            ahead, taps = self._ahead(tile, depth), self.tiling.shared_taps
+            trips, copies = sides[0] // taps, copies if taps == 1 else 1
+            assembly = AssemblyLoop(
+                self.tiling.dot, self.tiling.crossed, rows, columns, ahead, trips, copies, taps, self.tiling.real_pixels
             )
+            return assembly.added(self.fn, sums)
         if math.prod(sides) <= most and not self.tiling.is_in_assembly:
             for constants in itertools.product(*map(range, sides)):
                 sums = self._step(tile, sums, [*depth, *(Coordinate(constant=each) for each in constants)])
             return sums
-        with self.fn.loop(sides[0] // copies, sums) as loop:
+        first, stop = self._real_rows(tile) if self.tiling.padding and not depth else (None, sides[0] // copies)
+        with self.fn.loop(stop, sums, first) as loop:
             start = stepped(self.fn, loop.index, sides[0], copies)
             for copy in range(copies):
                 place = [*depth, start.plus(copy)]
                 loop.carried = (
-                    self.added(tile, loop.carried, place) if sides[1:] else self._step(tile, loop.carried, place)
+                    self._added(tile, loop.carried, place) if sides[1:] else self._step(tile, loop.carried, place)
                 )
         return loop.carried
+
+    def _real_rows(self, tile: Tile) -> tuple[Value, Value]:
+        """Where the rows of the tile's windows start and stop being more than padding."""
+        fn, padding, row = self.fn, self.tiling.padding, tile.rows[0][-3]
+        assert padding is not None
+        top = fn.binary("mul", fn.binary("add", row.variable, row.constant), padding.stride)
+        first, stop = (fn.binary("sub", literal(each), top) for each in (padding.rows.start, padding.rows.stop))
+        return fn.overloaded("smax", first, literal(0)), fn.overloaded("smin", stop, literal(self.tiling.depth[0]))
 
     def _streams(self, tile: Tile, depth: Place) -> tuple[Stream, Stream]:
         """What the step at `depth` reads of the rows and of the columns."""
@@ -98,8 +127,12 @@ class TileSums:
         loaded = (fn.load(at, stored, lanes * dot.group, here=True) for at in vectors)
         columns = [column for value in loaded for column in self._expanded(value, element)]
         new: list[Value] = []
-        for group in groups:
-            spread = fn.cast("bitcast", fn.shuffle(fn.load(group, word, 1, here=True), [0] * lanes), element)
+        if dot.rows > 1:
+            run = lanes * dot.group // dot.rows
+            columns = [fn.shuffle(each, range(at, at + run)) for each in columns for at in range(0, each.lanes, run)]
+        for first in range(0, len(groups), dot.rows):
+            words = fn.concatenate([fn.load(at, word, 1, here=True) for at in groups[first : first + dot.rows]])
+            spread = fn.cast("bitcast", words if dot.rows > 1 else fn.shuffle(words, [0] * lanes), element)
             for column in columns:
                 new.append(self.context.arithmetic.dot(dot, sums[len(new)], spread, column))
         return new
@@ -119,7 +152,7 @@ class TileSums:
         fn, at, item = self.fn, len(tile.panel), self.packed.buffer.dtype.itemsize
         panel, step = (math.prod(self.packed.shape[first:]) * item for first in (at, at + len(depth) + 1))
         share = steps(step, tile.among)
-        if self.packed.buffer.nbytes <= PREFETCHED_BYTES or share > CACHE_LINE:
+        if self.packed.buffer.nbytes <= PREFETCHED_BYTES or share > CACHE_LINE or self.tiling.is_unpacked:
             return Stream([], 0)
         strides = tuple(stride * item // step * share for stride in self.packed.strides[at:])
         offsets = [

@@ -22,6 +22,9 @@ def pack(kernel: Kernel, tiling: Tiling) -> tuple[View, list[Kernel]]:
     right = right.permute([*product.batch_axes, *range(tiling.rank - 1, len(right.shape))])
     batch = len(product.batch_axes)
     columns, run = right.shape[batch], right.shape[-1]
+    if tiling.is_unpacked:
+        panels = right.split(batch, columns // tiling.width, tiling.width)
+        return panels.permute([*range(batch + 1), *range(batch + 2, len(panels.shape)), batch + 1, None]), []
     used = min(columns, tiling.width)
     dtype = tiling.stored_type
     shape = (*right.shape[:batch], steps(columns, used), *tiling.depth, tiling.width, group)

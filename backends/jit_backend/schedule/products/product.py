@@ -10,10 +10,11 @@ from tosa_core.ir import Compilation, FastPath, Kernel, MatrixProduct, constant
 from tosa_jit_backend.schedule.counts import steps
 from tosa_jit_backend.schedule.epilogues import starting_values
 from tosa_jit_backend.schedule.narrowing import in_pack_order
+from tosa_jit_backend.schedule.products.choice import paths_of
 from tosa_jit_backend.schedule.products.crossing import column_terms
 from tosa_jit_backend.schedule.products.packing import pack
 from tosa_jit_backend.schedule.products.tiling import Tiling
-from tosa_jit_backend.target import Machine
+from tosa_jit_backend.target import BF16, Machine
 
 L1_BYTES, L2_BYTES = 24 << 10, 256 << 10  # what a loop may count on keeping in each cache
 MOST_BLOCK_ROWS = 256
@@ -31,6 +32,10 @@ class ProductSchedule:
         self.kernel, self.is_pack_ordered = reordered or kernel, reordered is not None
         product = MatrixProduct.of(self.kernel) or tiling.product
         self.tiling = tiling._replace(product=product)
+        # Vectors that are narrowed together share their packing instructions, and a table's permutations.
+        packs = can_reorder and kernel.shape[-1] >= tiling.width and any(n.op == "narrow" for n in kernel.nodes())
+        together = math.gcd(tiling.vectors, machine.registers // 8) if packs or reordered else 0
+        self.epilogue_lanes = together * tiling.lanes
         self.sides = [kernel.shape[axis] for axis in product.row_axes] or [1]
         *outer, last = [math.prod(self.sides)] if tiling.scattered else self.sides
         self.tile_counts = [*outer, steps(last, tiling.rows)]
@@ -46,8 +51,10 @@ class ProductSchedule:
         is_unrolled = compilation.takes(FastPath.UNROLLED_EPILOGUE, pays)
         self.most_unrolled_nodes = LONG_EPILOGUE_NODES if is_unrolled else SHORT_EPILOGUE_NODES
         compilation.count(FastPath.MATRIX_TEMPLATE)
-        compilation.count(FastPath.CROSSED_PRODUCT, tiling.crossed)
-        compilation.count(FastPath.SCATTERED_ROWS, tiling.scattered)
+        compilation.count(FastPath.UNPACKED_OPERAND, tiling.is_unpacked)
+        compilation.count(FastPath.BF16_PRODUCT, tiling.dot.left == BF16)
+        for path, is_used in paths_of(tiling).items():
+            compilation.count(path, is_used)
         compilation.count(FastPath.WIDENED_PANELS, tiling.widens_panels)
         compilation.count(FastPath.NARROW_WEIGHTS, tiling.compression is not None)
         compilation.count(FastPath.ASSEMBLY_LOOP, tiling.is_in_assembly)

@@ -85,7 +85,7 @@ class Winograd(NamedTuple):
         products = max(tiles, 4) * channels * max(columns, lanes) / machine.rate(dot)
         transforms = 3.5 * tiles * (-(-channels * dtype.itemsize // machine.vector_bytes) + 1.5 * -(-columns // lanes))
         weights = channels * columns * dtype.itemsize
-        streaming = weights / 8 if points * weights > L2_BYTES else 0
+        streaming = weights / 8 if points * weights > L2_BYTES * (2 if lanes > 8 else 1) else 0
         copying = 0 if self.shape == kernel.shape else 2 * math.prod(self.shape[:-1]) * (channels + columns) / lanes
         return math.prod(self.shape) / math.prod(self.band) * points * (products + transforms + streaming) + copying
 
@@ -107,8 +107,9 @@ def _band(shape: Shape, product: MatrixProduct, down: Method, across: Method, th
     *batch, height, width, columns = shape
     points, channels = (down.outputs + 2) * (across.outputs + 2), product.left.shape[-1]
     weight_bytes = points * channels * columns * factor_type(product).itemsize
-    # Weights that the cache cannot hold are read again for each band, so bands must be longer.
-    wanted = ROWS_FOR_A_PRODUCT * (1 if weight_bytes <= 2 * L2_BYTES else 4)
+    # Weights that the cache cannot hold are read again for each band, so bands must be longer. With few
+    # weights, a short band keeps its temporaries in the first cache.
+    wanted = ROWS_FOR_A_PRODUCT * (0.5 if weight_bytes < L2_BYTES * 0.6 else 1 if weight_bytes <= 2 * L2_BYTES else 4)
     whole = height // down.outputs, width // across.outputs
 
     def misfit(grid: Shape) -> tuple[float, int]:

@@ -7,13 +7,15 @@ import numpy as np
 from tosa_core.ir import POSITIONS, Kernel, Kind, MatrixProduct
 from tosa_core.plugin import Array
 from tosa_jit_backend.schedule.winograd.transforms import Method
-from tosa_jit_backend.target import F32, I16, NumpyType
+from tosa_jit_backend.target import BF16, F32, I16, NumpyType
 
 
 def operands(kernel: Kernel) -> MatrixProduct | None:
     """With the taps as [3, 3, channels], if it is a convolution by constants whose windows slide tap by tap."""
     product, rank = MatrixProduct.of(kernel), len(kernel.shape)
     if product is None or product.batch_axes or rank < 3 or product.right.buffer.data is None:
+        return None
+    if product.left.buffer.dtype == BF16:
         return None
     if len(kernel.reduced) == 2 and kernel.reduced[1] % 3 == 0:
         left, right = (view.split(rank + 1, 3, kernel.reduced[1] // 3) for view in (product.left, product.right))

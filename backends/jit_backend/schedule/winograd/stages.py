@@ -13,6 +13,8 @@ from tosa_jit_backend.schedule.winograd.operands import factor_type, operands, t
 from tosa_jit_backend.schedule.winograd.transforms import INT32_BOUNDS, Line
 from tosa_jit_backend.target import F32, I32, NumpyType
 
+SHORT_EPILOGUE_NODES = 14
+
 
 def enlarged(winograd: Winograd, kernel: Kernel) -> tuple[Kernel, Kernel, Kernel]:
     """A copy of the input with zeros after it, the convolution of that in whole tiles, and the epilogue."""
@@ -79,8 +81,6 @@ def stages(winograd: Winograd, kernel: Kernel, tiles: Shape = ()) -> list[Kernel
     products = temporary(F32 if is_float else I32, *grid, *points, columns)
     halfway = temporary(products.buffer.dtype, *grid, down.outputs, points[1], columns)
     sums = temporary(products.buffer.dtype, *kernel.shape)
-    tiled = sums.split(rank - 1, grid[-1], across.outputs).split(rank - 2, grid[-2], down.outputs)
-    tiled = tiled.permute([*range(rank - 1), rank, rank - 1, rank + 1, rank + 2])
 
     # One product for each point, whose rows are the patches.
     ahead, patch_count, point_count = len(tiles), math.prod(grid[len(tiles) :]), math.prod(points)
@@ -95,18 +95,44 @@ def stages(winograd: Winograd, kernel: Kernel, tiles: Shape = ()) -> list[Kernel
     dot = Expr("dot", tuple(loads), product.dot.kind, INT32_BOUNDS)
     place = View.whole(products.buffer, (*tiles, patch_count, point_count, columns)).permute([*by_point, ahead + 2])
 
-    total = load(sums)
-    if not is_float:
+    def total(value: Expr) -> Expr:
+        if is_float:
+            return value
         divisor = down.divisor * across.divisor
         twos = (divisor & -divisor).bit_length() - 1
         inverse = pow(divisor >> twos, -1, 1 << 32)  # multiplying by it divides exactly
         inverse -= (inverse >> 31) << 32
-        total = ((total * inverse).within(*INT32_BOUNDS) >> twos).within(product.dot.lo, product.dot.hi)
+        return ((value * inverse).within(*INT32_BOUNDS) >> twos).within(product.dot.lo, product.dot.hi)
+
+    def by_patch(view: View) -> View:
+        """As [*grid, row, column, columns]."""
+        cut = view.split(rank - 1, grid[-1], across.outputs).split(rank - 2, grid[-2], down.outputs)
+        return cut.permute([*range(rank - 1), rank, rank - 1, rank + 1, rank + 2])
+
+    last, finish = (
+        transformed(halfway, rank + 1, across.after, by_patch(sums)),
+        epilogue(kernel, {product.dot: total(load(sums))}),
+    )
+    ending = [last, finish]
+    if len(finish.nodes()) <= SHORT_EPILOGUE_NODES and not finish.checks:
+        ending = [_joined(last, finish.with_views(by_patch, by_patch(sums).shape))]
     return [
         first,
         second,
         Kernel(shape, [Store(load(place), dot)], [], kernel.operators, (channels,)),
         transformed(products, rank, down.after, halfway),
-        transformed(halfway, rank + 1, across.after, tiled),
-        epilogue(kernel, {product.dot: total}),
+        *ending,
     ]
+
+
+def _joined(transform: Kernel, finish: Kernel) -> Kernel:
+    """The transform with a copy of the epilogue on each of its results, which saves their trip through memory."""
+    axis, stores = len(finish.shape) - 2, []
+    for at, result in enumerate(transform.stores):
+
+        def change(node: Expr, args: tuple[Expr, ...], at: int = at, result: Store = result) -> Expr:
+            view = node.view and node.view.along(axis, at, 1).permute([*range(axis), axis + 1])
+            return result.value if view == result.view else remade(node, args, view)
+
+        stores += finish.rewritten(change).stores
+    return Kernel(transform.shape, stores, [], finish.operators)

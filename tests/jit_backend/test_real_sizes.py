@@ -1,0 +1,134 @@
+"""Fast paths at the sizes and on the CPUs for which they are chosen, with each one counted."""
+
+import dataclasses
+
+import ml_dtypes
+import numpy as np
+import pytest
+
+import tosa_core
+from tests.tools.machines import imitation
+from tosa_core import Builder
+from tosa_jit_backend import JitBackend
+from tosa_jit_backend.target import Machine
+
+HOST = Machine.host()
+DIRECT = {"winograd": False, "float_winograd": False}
+
+
+def without(*prefixes):
+    gone = frozenset(name for name in HOST.features if name.startswith(prefixes))
+    return dataclasses.replace(HOST, features=HOST.features - gone, absent=HOST.absent | gone)
+
+
+WIDTHS = list(dict.fromkeys([HOST, without("avx512vbmi"), without("avx512"), without("avx512", "avxvnni")]))
+on_each_width = pytest.mark.parametrize("machine", WIDTHS, ids=lambda machine: f"{len(machine.features)}-features")
+
+
+@pytest.fixture
+def rng():
+    return np.random.default_rng(0)
+
+
+def uses_while_exact(graph, machine, rng, **options):
+    """Floats are small whole numbers, so that their sums are exact in any order."""
+    model = tosa_core.compile(graph, JitBackend(machine), threads=2, noisy_scratch=True, verify=True, **options)
+    inputs = [rng.integers(*((-8, 8) if x.dtype.is_float else (-128, 128)), x.shape) for x in graph.inputs]
+    inputs = [array.astype(x.dtype.numpy) for array, x in zip(inputs, graph.inputs, strict=True)]
+    np.testing.assert_equal(model.run(inputs), tosa_core.run(graph, inputs, "numpy", optimize=False))
+    return model.fast_paths
+
+
+@on_each_width
+@pytest.mark.parametrize("width", [64, 150, 1500])
+def test_a_quantised_softmax_is_two_tables_for_each_row_and_a_sum_of_bytes(machine, width, rng):
+    b = Builder()
+    x = b.input("x", "int8", (3, 50, width))
+
+    def wide(y, scale, zero_point):
+        return b.rescale(y, scale=scale, out="int32", input_zp=zero_point)
+
+    shifted = b.sub(wide(x, 2.0**19, 9), wide(b.reduce_max(x, 2), 2.0**19, 9))
+    powers = b.table(b.rescale(shifted, scale=1.03 * 2.0**-19, output_zp=127), rng.integers(-128, 128, 256))
+    total = b.rescale(b.reduce_sum(wide(powers, 1, -77), 2), scale=0.9 / width, output_zp=-50)
+    factor = b.table(total, rng.integers(-100, 128, 256))
+    result = b.rescale(b.mul(wide(powers, 1, -77), wide(factor, 1, -128)), scale=0.0043, output_zp=-100)
+    uses = uses_while_exact(b.build(result, total), machine, rng)
+    assert uses["row_table"] >= 1 + machine.permutes_bytes
+    assert ("byte_sums" in uses) == machine.is_x86
+
+
+@pytest.mark.parametrize("machine", [*WIDTHS, imitation("arm-dotprod")], ids=range(len(WIDTHS) + 1))
+@pytest.mark.parametrize(("taps", "stride", "dilation"), [(3, 1, 1), (3, 2, 1), (5, 1, 1), (7, 1, 1), (3, 1, 2)])
+def test_depthwise_convolutions_on_even_and_odd_images(machine, taps, stride, dilation, rng):
+    b, outputs = Builder(), []
+    for side, channels in ((7, 144), (13, 16), (24, 8)):
+        x, reach = b.input(f"x{side}", "int8", (2, side, side, channels)), taps // 2 * dilation
+        pad = (reach, reach - (side - 1) % stride) * 2
+        weights, bias = rng.integers(-128, 128, (taps, taps, channels, 1)), rng.integers(-999, 999, channels)
+        y = b.depthwise_conv2d(x, weights, bias, pad=pad, stride=stride, dilation=dilation, input_zp=11)
+        outputs.append(b.rescale(y, scale=rng.uniform(1e-3, 3e-3, channels), output_zp=-128))
+    uses = uses_while_exact(b.build(*outputs), machine, rng)
+    assert ("depthwise_bytes" in uses) == (machine.dots()[0].group == 4)
+    assert stride > 1 or machine.vector_bytes < 32 or "grouped_pixels" in uses
+
+
+@on_each_width
+@pytest.mark.parametrize("dtype", ["int8", "fp32"])
+def test_padding_is_skipped_for_windows_of_every_kind(machine, dtype, rng):
+    b, outputs = Builder(), []
+    layers = [
+        ((1, 7, 7), (3, 3), {"pad": 1}),
+        ((3, 5, 6), (3, 3), {"pad": (2, 0, 0, 2)}),
+        ((2, 7, 7), (3, 3), {"pad": 1, "stride": 2}),
+        ((1, 6, 9), (5, 5), {"pad": 2}),
+        ((2, 4, 40), (3, 2), {"pad": (1, 1, 1, 0)}),
+        ((1, 3, 8), (2, 3), {"pad": (3, 3, 1, 1)}),  # some windows are all padding
+        ((1, 8, 8), (3, 3), {"pad": 2, "dilation": 2}),
+    ]
+    for number, (sides, taps, attributes) in enumerate(layers):
+        x, weights = b.input(f"x{number}", dtype, (*sides, 24)), rng.integers(-9, 9, (40, *taps, 24))
+        outputs.append(b.conv2d(x, weights, input_zp=-128 * (dtype == "int8"), **attributes))
+    forced = DIRECT | {"skipped_padding": True, "shared_taps": True}
+    uses = uses_while_exact(b.build(*outputs), machine, rng, fast_paths=forced)
+    assert uses["skipped_padding"] == (5 if dtype == "fp32" or machine.dots()[0].left != np.int8 else 0)
+
+
+def test_padding_counts_where_it_is_not_zero_or_meets_an_infinite_weight(rng):
+    b, weights = Builder(), rng.integers(1, 9, (16, 3, 3, 8)).astype(np.float32)
+    infinite = np.where(np.arange(9).reshape(1, 3, 3, 1) == 0, np.inf, weights)
+    x, pads = b.input("x", "fp32", (1, 7, 7, 8)), (0, 0, 1, 1, 1, 1, 0, 0)
+    graph = b.build(b.conv2d(b.pad(b.abs(x), pads, 2), weights), b.conv2d(b.pad(b.negate(x), pads), infinite))
+    assert "skipped_padding" not in uses_while_exact(graph, HOST, rng, fast_paths=DIRECT | {"skipped_padding": True})
+
+
+@pytest.mark.parametrize("machine", [HOST, imitation("avx512-bf16")], ids=["host", "imitated"])
+@pytest.mark.parametrize("dtype", ["bf16", "fp8e4m3", "fp8e5m2"])
+@pytest.mark.parametrize("depth", [62, 63])
+def test_narrow_floats_are_multiplied_in_pairs_unless_one_is_left_over(machine, dtype, depth, rng):
+    b = Builder()
+    left, right = b.input("left", dtype, (2, 37, depth)), b.input("right", dtype, (2, depth, 70))
+    model = tosa_core.compile(b.build(b.matmul(left, right, name="y")), JitBackend(machine))
+    arrays = [rng.integers(-4, 5, x.shape).astype(np.float32) for x in (left, right)]
+    arrays[0][0, 5, 0] = np.nan  # which must not reach the row before
+    got = model.run([each.astype(ml_dtypes.bfloat16).astype(left.dtype.numpy) for each in arrays])["y"]
+    np.testing.assert_array_equal(got.astype(np.float32), arrays[0] @ arrays[1])
+    has_instruction = any(dot.accumulator == "float" and dot.group == 2 for dot in machine.dots())
+    assert ("bf16_product" in model.fast_paths) == (has_instruction and depth % 2 == 0)
+
+
+@on_each_width
+@pytest.mark.parametrize(("rows", "length"), [(1, 512), (3, 500)])
+def test_a_decoding_step_packs_neither_keys_nor_values(machine, rows, length, rng):
+    b = Builder()
+    keys, values = (b.input(name, "fp32", (length, 3, 64)) for name in ("keys", "values"))
+    scores = b.matmul(b.input("queries", "fp32", (3, rows, 64)), b.transpose(keys, (1, 2, 0)))
+    graph = b.build(b.matmul(scores, b.transpose(values, (1, 0, 2))))
+    assert uses_while_exact(graph, machine, rng)["unpacked_operand"] == 2
+
+
+def test_two_rows_share_an_instruction_where_the_depth_fills_its_groups(rng):
+    b = Builder()
+    deep = b.conv2d(b.input("x", "int8", (1, 14, 15, 72)), rng.integers(-128, 128, (50, 3, 3, 72)), pad=1, input_zp=4)
+    stem = b.conv2d(b.input("y", "int8", (1, 16, 16, 4)), rng.integers(-128, 128, (32, 1, 1, 4)))
+    assert uses_while_exact(b.build(deep, stem), imitation("arm-i8mm"), rng, fast_paths=DIRECT)["paired_rows"] == 1
