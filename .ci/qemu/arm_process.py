@@ -26,7 +26,9 @@ _numbers, _collected, _turn = itertools.count(), [], threading.Lock()
 
 def install():
     cpu = os.environ["QEMU_CPU"]
-    machine = tosa_jit_backend.Machine("aarch64-unknown-linux-gnu", cpu, frozenset(FEATURES[cpu]))
+    machine = tosa_jit_backend.Machine(
+        "aarch64-unknown-linux-gnu", cpu.replace("max", "neoverse-v1"), frozenset(FEATURES[cpu])
+    )
     tosa_jit_backend.Machine.host = staticmethod(lambda: machine)
     tosa_jit_backend.JitExecutable = RemoteExecutable
     # llvmlite has an assembler only for its own CPU. The intrinsic is the same instruction.
