@@ -9,7 +9,7 @@ import pytest
 
 import tosa_core
 from tosa_core import Builder
-from tosa_core.datasets import chunks, known_faults
+from tosa_core.datasets import chunks, known_faults, samples
 
 SCORES = np.int32([[1, 9, 2], [7, 1, 2], [1, 2, 3], [5, 6, 1]])
 LABELS = [1, 0, 2, 0]
@@ -168,6 +168,42 @@ def test_the_first_releases_results_are_computed_again(run, output, folder):
     assert result.code == 0 and "4 ran" in result.out and result.err.count("may be wrong") == 1
     last = np.load("out.npz")["y"][3] if output == "out.npz" else np.load("out/000003.npz")["y"]
     assert last.tolist() == [[10, 12, 2]]
+
+
+def test_the_first_releases_digests_still_tell_its_inputs(run):
+    write_as_the_first_release("out", np.zeros((1, 3), np.int32))
+    np.savez("fewer.npz", x=SCORES[:3])
+    np.savez("others.npz", x=SCORES[:3] + 1)
+    assert "is from other inputs" in run("others.npz", "-o", "out").err
+    assert run("fewer.npz", "-o", "out").code == 0
+
+
+def test_a_resumed_run_finds_each_changed_sample_among_blocks(run, monkeypatch):
+    monkeypatch.setattr(samples, "BLOCK_SAMPLES", 3)
+    values = np.random.default_rng(0).integers(-99, 99, (10, 5), np.int32)
+    np.savez("stack.npz", x=values, labels=values.argmax(1))
+    run("stack.npz", "-o", "out")
+    values[2, :4], values[9, 4] = values[2, [2, 3, 0, 1]], 100  # one keeps its sum, and one changes only its last bytes
+    np.savez("stack.npz", x=values, labels=values.argmax(1))
+    result = run("stack.npz", "-o", "out")
+    assert "2 ran, 8 were already done" in result.out and "(10 of 10)" in result.out
+    assert np.load("out/000009.npz")["y"].tolist() == [(2 * values[9]).tolist()]
+
+
+@pytest.mark.parametrize("backend", ["numpy", "jit"])
+@pytest.mark.parametrize("names", ["a", "ab"])
+def test_blocks_of_scalars_keep_their_order_and_their_one_bad_sample(cli, monkeypatch, backend, names):
+    monkeypatch.setattr(samples, "BLOCK_SAMPLES", 4)
+    b = Builder()
+    inputs = [b.input(name, "int32", ()) for name in names]
+    tosa_core.save(b.build(b.add(inputs[0], inputs[-1], name="y")), "sum.tosa")
+    values = np.arange(10, dtype=np.int32)
+    command = "run", "sum.tosa", "--backend", backend, "--dataset", "s.npz", "-o", "out.npz"
+    np.savez("s.npz", **dict.fromkeys(names, np.where(values == 5, 2**30, values)))
+    result = cli(*command)
+    assert "9 ran" in result.out and "sample '000005'" in result.err
+    np.savez("s.npz", **dict.fromkeys(names, values))
+    assert "1 ran" in cli(*command).out and np.load("out.npz")["y"].tolist() == (2 * values).tolist()
 
 
 def test_each_result_is_computed_again_once_for_a_later_fault(run, monkeypatch):

@@ -88,13 +88,13 @@ def open_member(archive: zipfile.ZipFile, name: str) -> IO[bytes]:
 
 def as_stored(array: Array) -> Array:
     """The file format has no bfloat16 or narrower floats, so those are stored as unsigned bit patterns."""
-    return array.view(f"u{array.itemsize}") if _is_foreign(array.dtype) else array
+    return array.view(f"u{array.itemsize}") if is_foreign(array.dtype) else array
 
 
 def from_stored(array: Array, tensor: Tensor) -> Array:
     """Undoes `as_stored`, for unsigned or void bit patterns. Any other array is left to the usual conversion."""
     dtype = tensor.dtype.numpy
-    if not _is_foreign(dtype) or array.dtype.kind not in "uV" or array.itemsize != dtype.itemsize or array.dtype.names:
+    if not is_foreign(dtype) or array.dtype.kind not in "uV" or array.itemsize != dtype.itemsize or array.dtype.names:
         return array
     bits = array.view(f"u{array.itemsize}") if array.dtype.kind == "V" else array.astype(f"u{array.itemsize}")
     if bits.max(initial=0) >= 1 << tensor.dtype.bits:
@@ -135,5 +135,6 @@ def _is_usual_data(array: Array) -> bool:
     return bool(2 * np.count_nonzero((sizes >= least) & (sizes <= _USUAL_MAGNITUDE)) >= np.count_nonzero(sizes))
 
 
-def _is_foreign(dtype: np.dtype[np.generic]) -> bool:
+def is_foreign(dtype: np.dtype[np.generic]) -> bool:
+    """Whether NumPy's files lack the type."""
     return dtype.type.__module__ == "ml_dtypes"

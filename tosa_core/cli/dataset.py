@@ -85,13 +85,13 @@ def run_on_dataset(
         nonlocal failure_code
         if outcome.score:
             tally.add(outcome.score)
-        counts["failed" if outcome.error else "earlier" if outcome.was_finished else "ran"] += 1
+        counts["failed" if outcome.error else "earlier" if outcome.was_finished else "ran"] += outcome.samples
         if outcome.error:
             counts["refused_labels"] += isinstance(outcome.error, LabelError)
             complain(f"sample {outcome.name!r}: {outcome.error}")
             failure_code = failure_code or exit_code(outcome.error)
         if progress:
-            progress.advance(task)
+            progress.advance(task, outcome.samples)
 
     bar = progress_bar() if sys.stderr.isatty() else contextlib.nullcontext()  # it is slow to import
     with connect(scheduler) as client, bar as progress:

@@ -1,10 +1,10 @@
-"""Reads a data set one sample at a time: a folder of files, or one file with the samples along its first side."""
+"""Reads a data set in bounded memory: a folder of files, or one file with the samples along its first side."""
 
 from __future__ import annotations
 
 import contextlib
 import functools
-import hashlib
+import itertools
 import math
 import zipfile
 from collections.abc import Callable, Iterator, Sequence
@@ -13,7 +13,15 @@ from typing import IO, Any, NamedTuple
 
 import numpy as np
 
-from tosa_core.arrays.array_files import inputs_from_file, members_of, read_array, read_npy, read_npz, reading
+from tosa_core.arrays.array_files import (
+    inputs_from_file,
+    is_foreign,
+    members_of,
+    read_array,
+    read_npy,
+    read_npz,
+    reading,
+)
 from tosa_core.arrays.images import ImageFormat, is_image_file
 from tosa_core.datasets.folders import LABEL_NAMES, sample_files
 from tosa_core.datasets.labels import Labels, numbered, read_labels
@@ -21,7 +29,8 @@ from tosa_core.errors import InputError, TosaError
 from tosa_core.graph import DYNAMIC, Tensor
 from tosa_core.graph.dtypes import Array
 
-_BLOCK_BYTES = 1 << 19
+# So many samples are read together, within so many bytes.
+BLOCK_SAMPLES, BLOCK_BYTES = 1024, 4 << 20
 
 
 class Sample(NamedTuple):
@@ -30,17 +39,13 @@ class Sample(NamedTuple):
     label: Array | None = None
     error: TosaError | None = None  # why it could not be read
 
-    def digest(self) -> bytes:
-        digest = hashlib.sha256()
-        for name, array in sorted(self.inputs.items()):
-            digest.update(_description(name, array.dtype, array.shape))
-            digest.update(array.data if array.flags.c_contiguous and array.dtype.kind in "biuf" else array.tobytes())
-        return digest.hexdigest().encode()
 
+class Stacked(NamedTuple):
+    """Samples that follow each other in one file, along the arrays' first side."""
 
-@functools.lru_cache(256)
-def _description(name: str, dtype: np.dtype[Any], shape: tuple[int, ...]) -> bytes:
-    return repr((name, dtype.str, shape)).encode()
+    names: list[str]
+    inputs: dict[str, Array]
+    labels: Array | None
 
 
 class Dataset:
@@ -87,10 +92,32 @@ class Dataset:
             for index, (name, file) in enumerate(self._files.items()):
                 yield self._sample(index, name, functools.partial(self._read_file, self.path / file))
             return
+        indices = itertools.count()
+        for names, arrays in self._blocks():
+            for row, name in enumerate(names):
+                yield self._sample(next(indices), name, {key: array[row, ...] for key, array in arrays.items()}.copy)
+
+    @property
+    def is_stacked(self) -> bool:
+        """Whether `stacked` can be used. Arrays that may be a narrow float's bit patterns are checked one by one."""
+        return self._files is None and not any(is_foreign(tensor.dtype.numpy) for tensor in self._tensors)
+
+    def stacked(self) -> Iterator[Stacked]:
+        start = 0
+        for names, arrays in self._blocks():
+            inputs, labels = self._inputs_and_label(arrays, 1)
+            yield Stacked(names, inputs, self.labels.values[start : start + len(names)] if self.labels else labels)
+            start += len(names)
+
+    def _blocks(self) -> Iterator[tuple[list[str], dict[str, Array]]]:
         with self._stacks() as stacks, reading(self.path):
-            columns = [stack.rows() for stack in stacks.values()]
-            for index, (name, *rows) in enumerate(zip(self.names(), *columns, strict=True)):
-                yield self._sample(index, name, dict(zip(stacks, rows, strict=True)).copy)
+            size, names = sum(stack.row_bytes for stack in stacks.values()), self.names()
+            while wanted := list(itertools.islice(names, max(1, min(BLOCK_SAMPLES, BLOCK_BYTES // max(size, 1))))):
+                arrays = {name: stack.read(len(wanted)) for name, stack in stacks.items()}
+                if count := min(map(len, arrays.values())):
+                    yield wanted[:count], {name: array[:count] for name, array in arrays.items()}
+                if count < len(wanted):
+                    raise EOFError("it ends before its last sample")
 
     def _read_file(self, path: Path) -> dict[str, Array]:
         if is_image_file(path):
@@ -107,12 +134,17 @@ class Dataset:
             arrays = inputs_from_file(read(), self._tensors, self.path, self._notify)
         except TosaError as error:
             return Sample(name, {}, error=error)
+        inputs, label = self._inputs_and_label(arrays, 0)
+        return Sample(name, inputs, self.labels.values[index] if self.labels else label)
+
+    def _inputs_and_label(self, arrays: dict[str, Array], first: int) -> tuple[dict[str, Array], Array | None]:
+        """`first` is the axis at which a sample's own sides begin."""
         labels = [arrays.pop(key) for key in LABEL_NAMES if key in arrays and key not in self._names]
         for tensor in self._tensors:  # a sample may leave out its batch side
             array = arrays.get(tensor.name)
-            if array is not None and array.ndim == len(tensor.shape) - 1 and tensor.shape[0] in (1, DYNAMIC):
-                arrays[tensor.name] = array[None]
-        return Sample(name, arrays, self.labels.values[index] if self.labels else next(iter(labels), None))
+            if array is not None and array.ndim - first == len(tensor.shape) - 1 and tensor.shape[0] in (1, DYNAMIC):
+                arrays[tensor.name] = np.expand_dims(array, first)
+        return arrays, next(iter(labels), None)
 
     def _stacked_count(self) -> int:
         with self._stacks() as stacks:
@@ -137,7 +169,7 @@ class Dataset:
 
 
 class _Stack:
-    """Reads an array in `.npy` format a row at a time, even from inside a compressed archive."""
+    """Reads an array in `.npy` format some rows at a time, even from inside a compressed archive."""
 
     def __init__(self, file: IO[bytes]) -> None:
         npy: Any = np.lib.format
@@ -147,23 +179,17 @@ class _Stack:
             raise ValueError("each array must hold numbers, with a first side that counts the samples")
         self._file, self._shape = file, shape[1:]
         self.count: int = shape[0]
+        self.row_bytes: int = math.prod(self._shape) * self._dtype.itemsize
+        self._unread: Array | None = None
 
-    def rows(self) -> Iterator[Array]:
-        for block in self._blocks():
-            for index in range(len(block)):
-                yield block[index, ...]
-
-    def _blocks(self) -> Iterator[Array]:
+    def read(self, count: int) -> Array:
+        """The next rows, or fewer if the file ends."""
         if self._column_major:  # that spreads each sample over the whole array, so it cannot be streamed
-            self._file.seek(0)
-            yield read_array(self._file)
-            return
-        size = math.prod(self._shape)
-        step = max(1, _BLOCK_BYTES // max(1, size * self._dtype.itemsize))
-        for start in range(0, self.count, step):
-            wanted = min(step, self.count - start)
-            data = self._file.read(wanted * size * self._dtype.itemsize)
-            count = len(data) // (size * self._dtype.itemsize) if size else wanted
-            yield np.frombuffer(data, self._dtype, count * size).reshape(count, *self._shape)
-            if count < wanted:
-                raise EOFError("it ends before its last sample")
+            if self._unread is None:
+                self._file.seek(0)
+                self._unread = read_array(self._file)
+            rows, self._unread = self._unread[:count], self._unread[count:]
+            return rows
+        data = self._file.read(count * self.row_bytes)
+        count = len(data) // self.row_bytes if self.row_bytes else count
+        return np.frombuffer(data, self._dtype, count * math.prod(self._shape)).reshape(count, *self._shape)

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-from typing import NamedTuple
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -63,13 +63,6 @@ class Scorer:
         output = outputs[self._tensor.name]
         if label.dtype.kind not in "biuf" or not label.size or not output.size:
             raise self._misfit(output, label)
-        if (
-            label.size == 1 < output.size == output.shape[-1]
-            and not self._gives_classes
-            and 0 <= label.item() < output.size
-            and label.item() % 1 == 0
-        ):
-            return _score_of_row(output.ravel(), int(label.item()))
         values, label = output.astype(np.float64), label.astype(np.float64)
         if self._holds_classes(values, label):
             predicted, expected = self._by_class(values, label)
@@ -83,6 +76,20 @@ class Scorer:
         else:
             raise self._misfit(output, label)
         return Score(int(np.count_nonzero(predicted.ravel() == expected.ravel())), expected.size)
+
+    def score_together(self, rows: Sequence[Mapping[str, Array]], labels: Sequence[Any]) -> Score | None:
+        """For a usual classifier's samples, each with a row of scores and a valid class number. Otherwise None."""
+        if all(label is None for label in labels):
+            return Score()
+        try:
+            scores, classes = np.array([row[self._tensor.name] for row in rows]), np.array(labels)
+        except ValueError:  # their shapes differ
+            return None
+        if self._gives_classes or classes.dtype.kind not in "biuf" or classes.size != len(rows):
+            return None
+        if not 1 < scores[0].size == scores.shape[-1] or not np.isin(classes, np.arange(scores.shape[-1])).all():
+            return None
+        return _score_of_rows(scores if scores.dtype.kind in "iuf" else scores.astype(np.float32), -1, classes)
 
     def suits(self, classes: int) -> bool:
         """Whether the output could be for so many classes."""
@@ -195,17 +202,6 @@ def _score_of_rows(scores: Array, axis: int, expected: Array) -> Score:
     ahead = np.count_nonzero((rows > own) | ((rows == own) & (np.arange(rows.shape[1]) < classes)), axis=1)
     places = ahead[~np.isnan(rows).any(1)]
     return Score(int((places == 0).sum()), len(rows), int((places < 5).sum()) if rows.shape[1] > 5 else None)
-
-
-def _score_of_row(row: Array, expected: int) -> Score:
-    """The same for the usual classifier, in a tenth of the time, which is more than a small model takes."""
-    row = row if row.dtype.kind in "iuf" else row.astype(np.float32)
-    best, own = int(row.argmax()), row[expected]
-    if row[best] != row[best]:
-        place = row.size
-    else:
-        place = 0 if best == expected else int(np.count_nonzero(row > own) + np.count_nonzero(row[:expected] == own))
-    return Score(int(place == 0), 1, int(place < 5) if row.size > 5 else None)
 
 
 def _class_numbers(label: Array, count: int | None) -> Array:
