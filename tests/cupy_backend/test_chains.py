@@ -58,6 +58,10 @@ class Layers:
         shortcut = self.pick(x, self.conv(x, x.shape[3]))
         return self.b.rescale(self.b.add(self.widened(y), self.widened(shortcut)), scale=0.003)
 
+    def branches(self, x):
+        first = self.conv(x)
+        return self.b.concat([x, self.pick(self.conv, self.centred)(first), first][self.pick(0, 1) :], 3)
+
     def centred(self, x):
         wide, axis = self.widened(x), len(x.shape) - 1
         return self.b.rescale(self.b.sub(wide, self.b.reduce_max(wide, axis)), scale=0.003, output_zp=127)
@@ -75,8 +79,8 @@ class Layers:
         shape = self.pick(1, 2), *self.random.integers(3, largest_side, 2), self.pick(3, *WIDTHS)
         results = [self.conv(self.b.input("x", "int8", shape), size=self.pick(1, 3))]
         for _ in range(count):
-            kinds = self.conv, self.conv, self.depthwise, self.pool, self.residual, self.centred, self.attention
-            results.append(self.pick(*kinds)(results[-1]))
+            simple = self.conv, self.conv, self.depthwise, self.pool, self.centred
+            results.append(self.pick(*simple, self.residual, self.branches, self.attention)(results[-1]))
         return self.b.build(*dict.fromkeys((results[-1], self.pick(*results))))
 
 
@@ -108,6 +112,13 @@ def test_a_stem_and_its_pool_are_one_launch_whose_blocks_cross_images(cuda, agre
     x = net.b.max_pool2d(net.conv(net.b.input("x", "int8", (3, 21, 23, 3)), 24), 3, stride=2, pad=1)
     (label,) = agrees(net.b.build(net.conv(x, 40)), cuda, fast_paths=FORCED)
     assert label.count("dot") == 2
+
+
+def test_a_member_can_read_one_part_of_a_concatenation_and_write_another(cuda, agrees):
+    net = Layers(0)
+    x = net.conv(net.b.input("x", "int8", (1, 4, 4, 16)), 32)
+    y = net.conv(x, 32)
+    assert agrees(net.b.build(net.conv(y, 16), net.b.concat([x, y], 3)), cuda, fast_paths=FORCED)
 
 
 def test_batches_of_chains_have_the_bits_of_single_runs(cuda, noise):

@@ -70,7 +70,7 @@ FAULTS = [
     (convolution, "sm_90", "multipliers", "columns + byte / 16", "columns", "Not equal"),
     # Bounds
     (convolution, "sm_80", "product", "row >= end", "row > end", "global write out of bounds"),
-    (convolution, "sm_80", "product", "Operand::ROWS - 1)", "Operand::ROWS + 9)", "global read out of bounds"),
+    (convolution, "sm_80", "loaders", "Operand::ROWS - 1)", "Operand::ROWS + 9)", "global read out of bounds"),
     (
         convolution,
         "sm_80",
@@ -79,7 +79,7 @@ FAULTS = [
         "copy(stage + RIGHT_TILE + 128, step);}",
         "shared",
     ),
-    (unaligned, "sm_80", "product", "(source - skip)", "(source)", "misaligned global access"),
+    (unaligned, "sm_80", "loaders", "(source - skip)", "(source)", "misaligned global access"),
 ]
 
 

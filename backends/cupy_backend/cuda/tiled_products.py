@@ -16,7 +16,7 @@ from tosa_cupy_backend.schedule.chain_layouts import Layout, Sweep
 from tosa_cupy_backend.schedule.matrix_operands import Operand, Product
 from tosa_cupy_backend.schedule.tiles import Tiling
 
-HEADERS = ("tensor_cores", "multipliers", "product")
+HEADERS = ("tensor_cores", "multipliers", "loaders", "product")
 MAX_LANES = 8
 SUM_TYPES = {"int8": "i32", "int16": "i64"}
 FACTORS = {"int8": "S8_S8", "fp16": "FP16", "bf16": "BF16"}

@@ -9,6 +9,7 @@ import math
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from tosa_core.ir import Buffer, Compilation, Computation, FastPath, Kernel, Program, Region, Step, stages_of
 from tosa_cupy_backend.cards import Card
@@ -32,6 +33,11 @@ class Chain(Region):
     members: list[Computation]
     layouts: list[Layout]  # the likeliest to be fastest first
     links: list[FastPath]
+
+
+class _Run(NamedTuple):
+    steps: list[Step]
+    members: list[Member]  # none for a step that cannot be one
 
 
 def find_chains(
@@ -60,23 +66,26 @@ def join_chains(program: Program, chains: Sequence[Chain], compilation: Compilat
 
 def _runs(block: list[Step], products: Mapping[Kernel, Product], compilation: Compilation) -> list[list[Member]]:
     """The longest runs of members that could be chained. A run moves down to the member that extends it."""
-    runs: list[tuple[list[Step], list[Member]]] = []
+    runs: list[_Run] = []
     for step in block:
-        steps, run = [step], [member] if (member := as_member(step, products)) else []
-        for at in reversed(range(len(runs))[-MAX_PASSED - 1 :]) if member else ():
-            earlier_steps, earlier = runs[at]
-            path = link(earlier[1 - MAX_MEMBERS :], run[0]) if 0 < len(earlier) < MAX_RUN else None
-            if (
-                path
-                and compilation.wants(path)
-                and all(_can_pass(earlier, each) for s, _ in runs[at + 1 :] for each in s)
-            ):
-                steps, run = earlier_steps + steps, earlier + run
-                del runs[at]
-                break
-        runs.append((steps, run))
-    block[:] = [step for steps, _ in runs for step in steps]
-    return [run for _, run in runs if len(run) > 1]
+        member = as_member(step, products)
+        run = _Run([step], [member] if member else [])
+        if member and (at := _extended(runs, member, compilation)) is not None:
+            earlier = runs.pop(at)
+            run = _Run(earlier.steps + run.steps, earlier.members + run.members)
+        runs.append(run)
+    block[:] = [step for run in runs for step in run.steps]
+    return [run.members for run in runs if len(run.members) > 1]
+
+
+def _extended(runs: list[_Run], member: Member, compilation: Compilation) -> int | None:
+    """Which of the last few runs the member can follow, if any."""
+    for at in reversed(range(len(runs))[-MAX_PASSED - 1 :]):
+        earlier, between = runs[at].members, (step for run in runs[at + 1 :] for step in run.steps)
+        path = link(earlier[1 - MAX_MEMBERS :], member) if 0 < len(earlier) < MAX_RUN else None
+        if path and compilation.wants(path) and all(_can_pass(earlier, step) for step in between):
+            return at
+    return None
 
 
 def _can_pass(run: Sequence[Member], step: Step) -> bool:

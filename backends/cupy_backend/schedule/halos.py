@@ -1,5 +1,7 @@
-"""A product that feeds windows in a chain. Each block computes every row that its own windows reach, so those
-between two blocks, the halo, are computed twice."""
+"""Finds the rows of a product that each block of a chain needs for its windows.
+
+Those that two blocks' windows reach, the halo, are computed by both.
+"""
 
 from __future__ import annotations
 

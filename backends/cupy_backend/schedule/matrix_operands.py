@@ -20,7 +20,7 @@ MIN_FP32_SIDE = 8
 
 
 class Operand(NamedTuple):
-    """One side of a product, as `cuda/templates/product.cuh` reads it: the depth of each row is in contiguous runs.
+    """One side of a product, as `cuda/templates/loaders.cuh` reads it: the depth of each row is in contiguous runs.
 
     The view's axes are the batch's, then the rows', then those of the runs.
     """

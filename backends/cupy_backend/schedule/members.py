@@ -101,6 +101,8 @@ def _can_hand_over(giver: Member, written: View, taker: Member, node: Expr) -> b
     assert view is not None
     if node.args or giver.width % LEAST_LANES:
         return False
+    if any(each.view and each.view.buffer is written.buffer and each.view != written for each in giver.reads):
+        return False  # it reads another part of the buffer, as of a concatenation
     if isinstance(taker.step, Kernel) and len(view.shape) > len(taker.step.shape):
         factors = taker.product.matrices.dot.args if taker.product else ()
         if not factors or node is not factors[0] or node is factors[1] or len(taker.step.reduced) > 1:

@@ -10,7 +10,7 @@ from pathlib import Path
 
 # In the order in which they build on one another.
 BASICS = ("types", "device", "arithmetic", "vectors", "bytes")
-HEADERS = (*BASICS, "rows", "tensor_cores", "multipliers", "product", "chain")
+HEADERS = (*BASICS, "rows", "tensor_cores", "multipliers", "loaders", "product", "chain")
 
 
 @functools.cache
