@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import tosa_core
-from tosa_core.diffing import stages
+from tosa_core.diffing import pieces, stages
 from tosa_core.plugin import OperatorBackend
 
 SIZE = 100_000
@@ -55,6 +55,38 @@ def test_a_dump_of_a_few_tensors_is_judged_without_holding_the_rest():
     dump = {"sum49": np.full(SIZE, 51, np.int32), "sum99": np.full(SIZE, 100, np.int32)}
     report, peak = with_peak(lambda: tosa_core.diff(chain(), np.ones(SIZE, np.int32), against=dump))
     assert report.first.tensor == "sum99" and len(report.first.suspects) == 50 and peak < 4 * SIZE * 60
+
+
+def test_a_dump_of_every_tensor_is_read_as_it_is_judged(tmp_path):
+    np.savez(tmp_path / "d.npz", **{f"sum{at}": np.full(SIZE, at + 2 + (at >= 57), np.int32) for at in range(100)})
+    report, peak = with_peak(lambda: tosa_core.diff(chain(), np.ones(SIZE, np.int32), against=tmp_path / "d.npz"))
+    assert [each.tensor for each in report.findings] == ["sum57"] and peak < 4 * SIZE * 60
+    assert [each.drift for each in report.sources[0].verdicts] == [0] * 57 + [1] * 43
+
+
+def test_the_rule_of_thumb_is_applied_without_holding_every_tensor():
+    b = tosa_core.Builder()
+    x = b.input("x", "fp32", (100, SIZE // 100))
+    for _ in range(40):  # each step doubles the width of the bounds, and keeps the values
+        x = b.sub(b.add(x, b.identity(x)), x)
+    graph, values = b.build(x), np.ones(x.shape, np.float32)
+    report, peak = with_peak(lambda: tosa_core.diff(graph, values, against={x.name: 2 * values}))
+    assert "rule of thumb" in report.first.rule and peak < 4 * SIZE * 80
+
+
+@pytest.mark.parametrize("error", [0, 1e-3])
+def test_bounds_carried_in_pieces_are_the_same(monkeypatch, error):
+    b, x = tosa_core.Builder(), np.random.default_rng(0).normal(0, 1, (2, 7, 7)).astype(np.float32)
+    x[0, :3] = 0
+    given = b.input("x", "fp32", x.shape)
+    powers = b.exp(b.reshape(b.matmul(b.tanh(given), given), (1, 2, 7, 7)))
+    graph = b.build(b.add(b.mul(powers, b.reciprocal(b.reduce_sum(powers, axis=3))), 1.0, name="y"))
+    dump, verdicts = {"y": tosa_core.run(graph, x)["y"] + np.float32(error)}, []
+    for most in 1000, 30:
+        monkeypatch.setattr(pieces, "MOST_VALUES", most)
+        (verdict,) = tosa_core.diff(graph, x, against=dump).sources[0].verdicts
+        verdicts.append((verdict.status, verdict.wrong, verdict.ratio and pytest.approx(verdict.ratio)))
+    assert verdicts[0] == verdicts[1] and (verdicts[0][0] == "wrong") == bool(error)
 
 
 def test_a_fault_that_needs_the_whole_graph_is_still_found():

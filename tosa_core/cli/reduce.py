@@ -101,8 +101,8 @@ def _cut_from_dump(case: Case, options: Options, against: Path, names: Path | No
     small = next((finding.case for finding in report.findings if finding.case), None)
     if small is None:
         raise InputError(_NOTHING_FAILS if report.ok else "the dump was made from other inputs or constants")
-    dumped = read_dump(against, case.graph, names).tensors
-    with atomic_write(output) as file:
+    with atomic_write(output) as file, contextlib.ExitStack() as files:
+        dumped = read_dump(against, case.graph, names, files).tensors
         write_npz(file, {tensor.name: dumped[tensor] for tensor in small.graph.outputs if tensor in dumped})
     return small, str(report)
 

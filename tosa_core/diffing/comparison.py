@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Sequence
 from typing import Any
 
@@ -10,14 +11,14 @@ from tosa_core.arrays.images import ImageFormat
 from tosa_core.arrays.quantization import Scales, with_scales
 from tosa_core.contract.options import Options
 from tosa_core.diffing.case import Case, Preparer, Values, needed_for, results_of
-from tosa_core.diffing.dumps import DumpSource, read_dump
+from tosa_core.diffing.dumps import Dump, DumpSource, read_dump
 from tosa_core.diffing.float64 import Custom
-from tosa_core.diffing.judging import Judge
+from tosa_core.diffing.judging import Judge, drift
 from tosa_core.diffing.large_graphs import search_in_stages
 from tosa_core.diffing.report import Report, Source
 from tosa_core.diffing.runner import Runner, refusal_under_test
 from tosa_core.diffing.search import Search
-from tosa_core.diffing.stages import is_large
+from tosa_core.diffing.stages import is_large, streamed
 from tosa_core.diffing.verdicts import Verdict
 from tosa_core.errors import InputError
 from tosa_core.graph import Graph, Tensor
@@ -55,7 +56,10 @@ class Differ:
             raise InputError("nothing to compare: name a backend, or give a dump")
         if names is not None and against is None:
             raise InputError("a map of names is for a dump")
-        dump = None if against is None else read_dump(against, case.graph, names)
+        with contextlib.ExitStack() as files:
+            return self._compared(case, None if against is None else read_dump(against, case.graph, names, files))
+
+    def _compared(self, case: Case, dump: Dump | None) -> Report:
         self._baseline.ran.clear()
         held = _held(case.graph, dump.tensors if dump else {})
         baseline = case.given | self._baseline.run(case.exposing(held), False)
@@ -65,9 +69,18 @@ class Differ:
             verdicts = judge.verdicts(dump.tensors)
             for verdict in verdicts:
                 verdict.source = dump.name
+            if is_large(case.graph) and any(each.error or each.status != "right" for each in verdicts):
+                self._measure_drift(case, dump.tensors, verdicts)
             covered = Graph([], [], needed_for(dump.tensors, case.graph.operators))
             sources.append(Source(dump.name, verdicts, {dump.name: len(list(covered.all_operators()))}))
         return Report(case.graph, sources, dump.unmatched if dump else [])
+
+    def _measure_drift(self, case: Case, dumped: Values, verdicts: list[Verdict]) -> None:
+        """With another run of the baseline, whose tensors are too large to have been kept."""
+        by_name = {verdict.tensor: verdict for verdict in verdicts}
+        computed = [tensor for tensor in results_of(case.graph.operators) if tensor in dumped]
+        for tensor, usual in streamed(case, computed, lambda stage: self._baseline.apart().run(stage, False)):
+            by_name[tensor.name].drift = drift(dumped[tensor], usual, tensor)
 
     def _tested(self, runner: Runner, case: Case, baseline: Values) -> Source:
         runner.require_fair(case.graph)
@@ -89,8 +102,7 @@ def _held(graph: Graph, dumped: Values) -> list[Tensor]:
     """The baseline's tensors to keep: of a large graph, only those that judging a dump cannot work out for itself."""
     if not is_large(graph):
         return results_of(graph.operators)
-    opaque = (each for each in graph.operators if dumped and (each.subgraphs or each.kind == "CUSTOM"))
-    return results_of([*opaque, *(each for each in graph.operators if not dumped.keys().isdisjoint(each.outputs))])
+    return results_of(each for each in graph.operators if dumped and (each.subgraphs or each.kind == "CUSTOM"))
 
 
 def diff(

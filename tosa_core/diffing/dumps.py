@@ -2,20 +2,23 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import json
 import math
 import os
 import re
-from collections.abc import Callable, Mapping
+import zipfile
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
-from tosa_core.arrays.array_files import from_stored, read_npy, read_npz, reading
+from tosa_core.arrays.array_files import from_stored, members_of, read_array, read_npy, reading
 from tosa_core.arrays.conversion import as_numpy, caller_dtype, converted
 from tosa_core.diffing.dump_names import TENSOR, DumpNames
+from tosa_core.diffing.stages import is_large
 from tosa_core.errors import FormatError, InputError
 from tosa_core.formats.layer_names import mlir_names
 from tosa_core.graph import Graph, Tensor
@@ -29,8 +32,33 @@ _CANONICAL_LAYOUTS = ("NC", "NWC", "NHWC", "NDHWC")
 
 class Dump(NamedTuple):
     name: str
-    tensors: dict[Tensor, Array]
+    tensors: Mapping[Tensor, Array]
     unmatched: list[str]
+
+
+class _Tensors(Mapping[Tensor, Array]):
+    """Keeps only the arrays that were used last, if `kept` is a number, and reads the others again."""
+
+    def __init__(self, kept: int | None) -> None:
+        self._readers: dict[Tensor, Callable[[], Array]] = {}
+        self._read = functools.lru_cache(kept)(lambda reader: reader())
+
+    def add(self, tensor: Tensor, reader: Callable[[], Array]) -> None:
+        """Only if it can be read."""
+        self._read(reader)
+        self._readers[tensor] = reader
+
+    def __getitem__(self, tensor: Tensor) -> Array:
+        return cast("Array", self._read(self._readers[tensor]))
+
+    def __contains__(self, tensor: object) -> bool:
+        return tensor in self._readers
+
+    def __iter__(self) -> Iterator[Tensor]:
+        return iter(self._readers)
+
+    def __len__(self) -> int:
+        return len(self._readers)
 
 
 class _Entry(NamedTuple):
@@ -41,14 +69,17 @@ class _Entry(NamedTuple):
     dtype: str | None = None
 
 
-def read_dump(source: DumpSource, graph: Graph, names: DumpSource | None = None) -> Dump:
-    """`names` is the map, or a JSON file with it: from a name in the dump to a tensor's, or to an `_Entry`'s fields."""
-    entries, readers = _read_map(names), _readers(source)
+def read_dump(source: DumpSource, graph: Graph, names: DumpSource | None, files: contextlib.ExitStack) -> Dump:
+    """`names` is the map, or a JSON file with it: from a name in the dump to a tensor's, or to an `_Entry`'s fields.
+
+    Its tensors can be read for as long as `files` stays open.
+    """
+    entries, readers = _read_map(names), _readers(source, files)
     defaults = entries.pop("*", _Entry())
     known = DumpNames(graph)
     found = {name: known.find(entries.get(name, _Entry()).tensor or name) for name in readers}
     matches = {name: match for name, match in found.items() if match}
-    arrays: dict[Tensor, Array] = {}
+    arrays = _Tensors(2 if is_large(graph) else None)
     unmatched = [f"{name} (in the map only)" for name in entries if name not in readers]
     unmatched += [name for name in readers if name not in matches]
     misfits, was_unsigned = [], _is_from_unsigned_tflite(graph)
@@ -63,7 +94,8 @@ def read_dump(source: DumpSource, graph: Graph, names: DumpSource | None = None)
         fits = defaults.layout is not None and len(defaults.layout) == len(tensor.shape)
         entry = _Entry(name, entry.layout or (defaults.layout if fits else None), entry.dtype or defaults.dtype)
         try:
-            arrays[tensor] = _fitted(readers[name](), tensor, entry, f"the dump's {name!r}", was_unsigned)
+            what = f"the dump's {name!r}"
+            arrays.add(tensor, functools.partial(_fitted, readers[name], tensor, entry, what, was_unsigned))
         except InputError as error:
             if is_certain:
                 raise
@@ -86,26 +118,35 @@ def _is_from_unsigned_tflite(graph: Graph) -> bool:
     return is_unsigned and any(mlir_names(operator.location or "") for operator in graph.operators)
 
 
-def _readers(source: DumpSource) -> dict[str, Callable[[], Array | bytes]]:
+def _readers(source: DumpSource, files: contextlib.ExitStack) -> dict[str, Callable[[], Array | bytes]]:
     if not isinstance(source, Mapping):
         path = as_path(source, "a dump must be a path, or arrays by name")
         if path.is_dir() or path.suffix.lower() in (".npy", ".bin"):
             with reading(path):
-                files = sorted(path.rglob("*")) if path.is_dir() else [path]
+                paths = sorted(path.rglob("*")) if path.is_dir() else [path]
             root, readers = path if path.is_dir() else path.parent, dict[str, Callable[[], Array | bytes]]()
-            for file in (each for each in files if each.suffix.lower() in (".npy", ".bin")):
+            for file in (each for each in paths if each.suffix.lower() in (".npy", ".bin")):
                 name = file.relative_to(root).with_suffix("").as_posix()
                 if name in readers:
                     raise InputError(f"{str(path)!r} has both {name}.bin and {name}.npy")
                 readers[name] = functools.partial(_read_file, file)
             return readers
-        source = read_npz(path)
+        with reading(path):
+            archive = files.enter_context(zipfile.ZipFile(path))
+        return {
+            name: functools.partial(_read_member, path, archive, each) for name, each in members_of(archive).items()
+        }
     return {name: functools.partial(as_numpy, value, f"the dump's {name!r}") for name, value in source.items()}
 
 
 def _read_file(path: Path) -> Array | bytes:
     with reading(path):
         return read_npy(path) if path.suffix.lower() == ".npy" else path.read_bytes()
+
+
+def _read_member(path: Path, archive: zipfile.ZipFile, member: zipfile.ZipInfo) -> Array:
+    with reading(path):
+        return read_array(archive.open(member))
 
 
 def _read_map(source: DumpSource | None) -> dict[str, _Entry]:
@@ -149,7 +190,8 @@ def _stored_type(name: str, what: str) -> np.dtype[Any]:
     return dtype
 
 
-def _fitted(data: Array | bytes, tensor: Tensor, entry: _Entry, what: str, was_unsigned: bool) -> Array:
+def _fitted(read: Callable[[], Array | bytes], tensor: Tensor, entry: _Entry, what: str, was_unsigned: bool) -> Array:
+    data = read()
     axes, count = _axes(entry.layout, tensor, what), math.prod(tensor.shape)
     shape = tuple(tensor.shape[axis] for axis in axes)
     dtype = _stored_type(entry.dtype, what) if entry.dtype else caller_dtype(tensor)

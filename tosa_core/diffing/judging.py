@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import collections
 import functools
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import cast
 
 import numpy as np
 
@@ -12,6 +14,7 @@ from tosa_core.diffing import ranges
 from tosa_core.diffing.bounds import Allowed, allowed, is_exact
 from tosa_core.diffing.case import Case, Values, needed_for, same_bits, values_of
 from tosa_core.diffing.float64 import as_numbers, is_real, narrowed, run_as_written
+from tosa_core.diffing.pieces import in_pieces
 from tosa_core.diffing.precision import flushed
 from tosa_core.diffing.ranges import Range
 from tosa_core.diffing.runner import Runner
@@ -31,7 +34,7 @@ WIDEST_LIMITS = 1 / 32
 
 
 class Judge:
-    """`baseline` has at least the tensors seen. With `fused`, a kernel may have read a seen float before rounding it.
+    """A verdict has a drift where `baseline` has its tensor. With `fused`, a seen float may have been read unrounded.
 
     With `dumped`, the tensors that were not seen never can be, so the rule of thumb applies where no bound reaches.
     An integer may be `tolerance` away from its value.
@@ -58,8 +61,7 @@ class Judge:
         known = {tensor: Range(seen.get(tensor, array), seen=True) for tensor, array in given.items()}
         operators = needed_for(seen, graph.operators)
         last_reader = {tensor: operator for operator in operators for tensor in operator.inputs}
-        reported = (each.inputs for each in operators if not seen.keys().isdisjoint(each.outputs))
-        kept = {*given, *seen, *(tensor for operands in reported for tensor in operands)}
+        kept = {tensor: each.value for tensor, each in known.items()}
         with np.errstate(all="ignore"):
             for tensor in (each for each in given if each in seen):
                 source = Operator("INPUT" if tensor.data is None else "CONST", [], [tensor])
@@ -67,12 +69,12 @@ class Judge:
                 verdicts.append(verdict_on(tensor, source, [], same, "exact"))
             for operator in operators:
                 verdicts += trampoline(self._step(operator, known, seen))
-                for tensor in operator.inputs:  # limits take many times the room of the tensor itself
-                    if last_reader[tensor] is operator and tensor in known:
-                        known[tensor] = Range(known[tensor].value)
-                        if tensor not in kept:
-                            del known[tensor]
-            values = {tensor: each.value for tensor, each in known.items()}
+                if not self._unbounded.keys().isdisjoint(operator.outputs):
+                    kept |= {each: known[each].value for each in operator.inputs if each in known and each not in seen}
+                for tensor in (*operator.inputs, *operator.outputs):
+                    if last_reader.get(tensor, operator) is operator:
+                        known.pop(tensor, None)
+            values = collections.ChainMap(kept, cast("dict[Tensor, Array]", seen))
             if self._dumped and self._unbounded:
                 verdicts = self._by_rule_of_thumb(verdicts, seen, values)
         makers = {tensor.name: operator for operator in operators for tensor in operator.outputs}
@@ -101,6 +103,10 @@ class Judge:
 
     def _step(self, operator: Operator, known: dict[Tensor, Range], seen: Values) -> Recursive[list[Verdict]]:
         operands = _ranges(operator.inputs, known)
+        is_hidden = seen.keys().isdisjoint(operator.outputs) and not operator.subgraphs and operator.kind != "CUSTOM"
+        if is_hidden and (whole := in_pieces(operator, operands, self._carried)):
+            known[operator.outputs[0]] = whole
+            return []
         values = [operand.value for operand in operands]
         certain = ranges.are_certain(operator, operands)
         judged = certain and any(tensor in seen for tensor in operator.outputs)
@@ -123,14 +129,16 @@ class Judge:
                 verdict.rule = f"cannot be judged {why}"
                 if not undefined and _are_wide(results[place], tensor):
                     self._unbounded[tensor] = operator
-            if not same_bits(seen[tensor], self._baseline[tensor]):
-                pair = (as_numbers(each[tensor], tensor.dtype) for each in (seen, self._baseline))
-                verdict.drift = float(distance(*pair).max(initial=0))
+            if tensor in self._baseline:
+                verdict.drift = drift(seen[tensor], self._baseline[tensor], tensor)
             verdicts.append(verdict)
             known[tensor] = Range(seen[tensor], seen=True)
             if self._fused and is_real(tensor.dtype) and not (certain and is_exact(operator)):
                 known[tensor] = ranges.unrounded(seen[tensor], tensor.dtype)
         return verdicts
+
+    def _carried(self, operator: Operator, operands: Sequence[Range]) -> Range:
+        return ranges.of_unseen(operator, operator.outputs[0], trampoline(self._results(operator, operands))[0])
 
     def _allowed(self, operator: Operator, values: Sequence[Array], seen: Values) -> list[Allowed] | None:
         """None if the specification does not bound the results of this operator on these operands."""
@@ -229,6 +237,12 @@ class Judge:
         if verdict.status == "right" and result.limits and (result.limits[0] < result.limits[1]).any():
             verdict.status, verdict.ratio = "unjudged", None
         return verdict
+
+
+def drift(actual: Array, usual: Array, tensor: Tensor) -> float:
+    if same_bits(actual, usual):
+        return 0
+    return float(distance(as_numbers(actual, tensor.dtype), as_numbers(usual, tensor.dtype)).max(initial=0))
 
 
 def _ranges(tensors: Sequence[Tensor], known: dict[Tensor, Range]) -> list[Range]:

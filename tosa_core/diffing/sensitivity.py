@@ -16,6 +16,7 @@ from tosa_core.diffing.float64 import as_numbers, in_float64, is_real, run_as_wr
 from tosa_core.diffing.precision import format_of
 from tosa_core.diffing.rule_of_thumb import compared
 from tosa_core.diffing.runner import Runner
+from tosa_core.diffing.stages import Stages, small_groups
 from tosa_core.diffing.verdicts import Comparison, distance, largest
 from tosa_core.errors import TosaError
 from tosa_core.graph import Operator, Tensor
@@ -37,10 +38,13 @@ class Sensitivity:
             replace(operator, inputs=[copies.get(tensor, tensor) for tensor in operator.inputs])
             for operator in needed_for(wanted, case.graph.operators, seen)
         ]
-        self._case = case.cut(operators, wanted, case.given | {copy: seen[tensor] for tensor, copy in copies.items()})
-        self._trusted = self._case.given | baseline.trace(self._case, check=False)
+        read = {tensor for operator in operators for tensor in operator.inputs}
+        given = {copy: seen[tensor] for tensor, copy in copies.items() if copy in read}
+        self._case = case.cut(operators, wanted, case.given | given)
+        self._jumping = [operator for operator in self._case.graph.operators if _jumps(operator)]
+        self._trusted, sources = self._trusted_run()
         # These follow from a NaN that a device need not make, such as that of an infinite weight times padding.
-        self.undetermined = _downstream(self._case.graph.operators, self._makes_optional_nan)
+        self.undetermined = _downstream(self._case.graph.operators, sources.__contains__)
 
     def compare(self, tensor: Tensor) -> Comparison:
         actual, trusted = self._seen[tensor], self._trusted[tensor]
@@ -49,10 +53,15 @@ class Sensitivity:
             return close
         return compared(actual, trusted, [rival[tensor] for rival in self._rivals], tensor.dtype)
 
-    def _makes_optional_nan(self, operator: Operator) -> bool:
-        if not is_dot_product(operator) or not np.isnan(self._trusted[operator.outputs[0]]).any():
-            return False
-        return nan_is_optional(operator, values_of(operator.inputs, self._trusted))
+    def _trusted_run(self) -> tuple[Values, set[Operator]]:
+        """Those of its tensors that are used later, and the operators that make a NaN that they need not."""
+        graph, trusted, sources = self._case.graph, self._case.given, set[Operator]()
+        kept = {*graph.outputs, *(tensor for each in self._jumping for tensor in (*each.inputs, *each.outputs))}
+        stages = Stages(graph, small_groups(graph.operators), graph.outputs)
+        for stage, results in stages.walk(trusted, lambda stage: self._baseline.apart().trace(stage, check=False)):
+            sources.update(each for each in stage.graph.operators if _makes_optional_nan(each, stage.given | results))
+            trusted |= {tensor: array for tensor, array in results.items() if tensor in kept}
+        return trusted, sources
 
     @functools.cached_property
     def _rivals(self) -> list[Values]:
@@ -60,11 +69,10 @@ class Sensitivity:
         rivals: list[Values] = []
         inexact = _downstream(self._case.graph.operators, lambda operator: not is_exact(operator))
         rounded = {tensor for tensor in inexact if is_real(tensor.dtype)}
-        jumping = [operator for operator in self._case.graph.operators if _jumps(operator)]
-        operands = [tensor for operator in jumping for tensor in operator.inputs if tensor in rounded]
+        operands = [tensor for operator in self._jumping for tensor in operator.inputs if tensor in rounded]
         with contextlib.suppress(TosaError):  # a CUSTOM function may refuse float64, and a loop may not end in it
             rivals.append(unrounded := self._in_float64(self._case.exposing(operands), {}))
-            nudges = {operator: self._nudge(operator, rounded, unrounded) for operator in jumping}
+            nudges = {operator: self._nudge(operator, rounded, unrounded) for operator in self._jumping}
             for sign in (1, -1) if any(nudge.any() for nudge in nudges.values()) else ():
                 rivals.append(self._in_float64(self._case, {each: sign * nudge for each, nudge in nudges.items()}))
         return rivals
@@ -104,6 +112,12 @@ class Sensitivity:
         graph, options = in_float64(replace(case.graph, operators=operators)), self._baseline.options
         results = run_as_written(graph, inputs, replace(options, check=False), self._baseline.custom)
         return dict(zip(case.graph.outputs, results, strict=True))
+
+
+def _makes_optional_nan(operator: Operator, values: Values) -> bool:
+    if not is_dot_product(operator) or not np.isnan(values[operator.outputs[0]]).any():
+        return False
+    return nan_is_optional(operator, values_of(operator.inputs, values))
 
 
 def _downstream(operators: Sequence[Operator], is_source: Callable[[Operator], bool]) -> set[Tensor]:
