@@ -77,7 +77,7 @@ def _layer(
     varying = [each for each in operators if each.outputs[0] in graph.varying]
     main = max(
         reversed(varying),
-        key=lambda each: (each.kind in PRODUCTS, bool(arithmetic([each])), each.kind not in MOVES),
+        key=lambda each: (each.kind in PRODUCTS, _converts(each), bool(arithmetic([each])), each.kind not in MOVES),
         default=None,
     )
     own = diagnosis.own_noise(sums)
@@ -118,6 +118,10 @@ def _layer(
         explanation=explanation,
         histograms=_histograms(sums, has_levels),
     )
+
+
+def _converts(operator: Operator) -> bool:
+    return operator.kind == "CAST" and operator.inputs[0].dtype.is_float != operator.outputs[0].dtype.is_float
 
 
 def _histograms(sums: Sums, has_levels: bool) -> Histograms:

@@ -18,6 +18,7 @@ from tosa_core.graph.dtypes import Array
 _OPERATORS_IN_A_TABLE = 24
 # Shares of a tensor's variance left unexplained: one that ends the search, and one that outweighs the structure.
 _GOOD_MATCH, _CLOSE_MATCH = 0.05, 0.003
+_NAME_ALONE = 2  # the doubts about a tensor that has the name but not the structure
 
 Encoder = Callable[[Array, Array], Encoding | None]  # from samples of the integers and of the real values
 
@@ -53,7 +54,8 @@ def candidates(
     most = len(kinds) + 2 + _OPERATORS_IN_A_TABLE * ("TABLE" in kinds)
     name, is_output = quantized.maker[tensor].layer, tensor in quantized.graph.outputs
     is_rectified = quantized.zero_points(tensor)[0] == tensor.dtype.limits[0] if tensor.dtype.is_integer else False
-    found = []
+    namesake = _namesake(quantized, tensor, reference, starts)
+    found = [Candidate(namesake, _NAME_ALONE, True)] if namesake else []
     for other, operators in _reachable(reference, starts, most, kinds.count("PRODUCT")):
         maker, other_kinds = reference.maker.get(other), arithmetic(operators)
         ends = other in reference.graph.outputs
@@ -75,8 +77,18 @@ def candidates(
         clamps = [any(each.kind == "CLAMP" for each in some) for some in (layer, operators)]
         doubts: float = (not same) + (not leads_on) + (is_output and not ends) + is_folded + (clamps == [True, False])
         doubts += 0.3 * (other in taken and bool(operators)) - 0.5 * is_named_alike + 0.01 * len(operators)
+        doubts += (_NAME_ALONE + 1) * (is_named_alike and namesake not in (None, other))  # it is only a part of that
         found.append(Candidate(other, doubts, (same and leads_on) or (is_output and ends)))
     return found
+
+
+def _namesake(quantized: Topology, tensor: Tensor, reference: Topology, starts: Sequence[Tensor]) -> Tensor | None:
+    """If the tensor ends a named layer, the end of that layer in the float graph, provided that it has those inputs."""
+    name = quantized.maker[tensor].layer
+    other = reference.last_of_layer(name) if quantized.last_of_layer(name) is tensor else None
+    if not other or not other.dtype.is_float or size_of(other) != size_of(tensor) or other in starts:
+        return None
+    return other if set(reference.sources(reference.between(starts, other))) == set(starts) else None
 
 
 def _reachable(

@@ -160,7 +160,9 @@ class Pairing:
             if layer and operator.layer == layer
             for each in operator.outputs
         ]
-        among += [Candidate(each, 0.5, False) for each in named if each.dtype.is_float and each in reference.varying]
+        namesake = reference.last_of_layer(layer) if self._quantized.last_of_layer(layer) is tensor else None
+        floats = (each for each in named if each.dtype.is_float and each in reference.varying)
+        among += [Candidate(each, 0.5, each is namesake) for each in floats]
         among = [each for each in among if size_of(each.tensor) == size_of(tensor)]
         if not among:
             return None
@@ -171,6 +173,7 @@ class Pairing:
     def _encoder(self, tensor: Tensor, among: Sequence[Candidate], shared: Encoding | None) -> Encoder:
         pinned = self._pinned.get(tensor.name)
         fixed = file_encoding(tensor) or shared or (pinned.encoding if pinned else None)
+        fixed = shared if fixed and shared and fixed.ends == shared.ends else fixed
         is_real = tensor.dtype.is_integer and any(each.tensor.dtype.is_float for each in among)
         if fixed or not is_real:
             return lambda integers, values: fixed

@@ -59,7 +59,9 @@ class Layer:
 
     @property
     def title(self) -> str:
-        return f"{self.operator} {self.tensor!r}" + (f" ({self.layer})" if self.layer else "")
+        return f"{self.operator} {self.tensor!r}" + (
+            f" ({self.layer})" if self.layer not in (None, self.tensor) else ""
+        )
 
 
 @dataclass

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import collections
+import functools
 import math
 from collections.abc import Callable, Container, Iterable, Iterator, Sequence
 
@@ -16,6 +17,7 @@ KEEP_SCALE = MOVES | {"CLAMP", "MAX_POOL2D", "REDUCE_MAX", "REDUCE_MIN"}
 CONVOLUTIONS = frozenset({"CONV2D", "CONV3D", "DEPTHWISE_CONV2D", "TRANSPOSE_CONV2D"})
 PRODUCTS = CONVOLUTIONS | {"MATMUL", "MATMUL_T"}
 _BOOKKEEPING = MOVES | {"CAST", "CLAMP", "RESCALE"}
+_CONVERTING = frozenset({"ADD", "CLAMP", "MUL", "SUB"})
 # The places of the zero points among an operator's operands: by the input that each is for, and the result's.
 _INPUT_ZERO_POINTS = {kind: {0: 3} for kind in (*CONVOLUTIONS, "RESCALE")} | {
     "AVG_POOL2D": {0: 1},
@@ -56,17 +58,51 @@ class Topology:
 
     def layers(self) -> list[Tensor]:
         """The results that are stored narrow, or as floats, and the outputs. Accumulators lie inside layers."""
-        outputs = set(self.graph.outputs)
+        outputs, in_steps = set(self.graph.outputs), set(self._floats_in_steps())
 
         def is_layer(tensor: Tensor) -> bool:
             is_stored = is_quantized(tensor) or tensor.dtype.is_float
-            return tensor in outputs or (is_stored and self.maker[tensor].kind not in MOVES)
+            return tensor in outputs or (is_stored and self.maker[tensor].kind not in MOVES and tensor not in in_steps)
 
         return [
             each
             for each in results_of(self.graph.operators)
             if each in self.varying and size_of(each) and is_layer(each)
         ]
+
+    def _floats_in_steps(self) -> Iterator[Tensor]:
+        """Floats that count steps and not real units: from a scale to a CAST to integers, and the other way."""
+        for cast in (each for each in self.graph.operators if each.kind == "CAST" and each.inputs[0] in self.varying):
+            (source,), (result,) = cast.inputs, cast.outputs
+            chain = []
+            if source.dtype.is_float and result.dtype.is_integer:
+                while (maker := self.maker.get(source)) and (operand := self._only_operand(maker)):
+                    chain.append(source)
+                    if maker.kind == "MUL":
+                        yield from chain
+                        break
+                    source = operand
+            elif source.dtype.is_integer and result.dtype.is_float:
+                while len(readers := self.readers[result]) == 1 and self._only_operand(readers[0]):
+                    chain.append(result)
+                    if readers[0].kind == "MUL":
+                        yield from chain
+                        break
+                    result = readers[0].outputs[0]
+
+    def _only_operand(self, operator: Operator) -> Tensor | None:
+        """The one that is not constant, if the operator could be a step in quantising or dequantising it."""
+        operands = [each for each in operator.inputs if each in self.varying]
+        return operands[0] if len(operands) == 1 and operator.kind in _CONVERTING else None
+
+    def last_of_layer(self, layer: str | None) -> Tensor | None:
+        """The result of the source's layer of that name, before any change of layout."""
+        return self._ends.get(layer) if layer else None
+
+    @functools.cached_property
+    def _ends(self) -> dict[str | None, Tensor]:
+        working = (each for each in self.graph.operators if each.kind not in MOVES)
+        return {each.layer: tensor for each in working for tensor in each.outputs if tensor in self.varying}
 
     def between(self, known: Container[Tensor], tensor: Tensor) -> list[Operator]:
         """The operators that make the tensor from known ones and constants, in order."""
