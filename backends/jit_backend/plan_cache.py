@@ -13,6 +13,8 @@ from tosa_codegen import cache, fingerprints
 from tosa_core.contract.host_memory import Layout
 from tosa_core.host.aligned import SLACK, aligned
 from tosa_core.plugin import Array, Graph, Options
+from tosa_jit_backend.llvm.compiler import Compiler
+from tosa_jit_backend.runtime.driver import driver_source
 from tosa_jit_backend.runtime.plan import Plan, Row, copy_with_slack
 from tosa_jit_backend.runtime.structures import REFERENCE_COUNT_BYTES
 from tosa_jit_backend.target import Machine
@@ -28,9 +30,11 @@ def plan_for(graph: Graph, options: Options, machine: Machine) -> Plan:
     key = _key(graph, options, machine)
     if key and (stored := cache.read(key)) is not None:
         return _sharing(_decoded(stored), options, copy_with_slack)  # a view would keep the whole entry alive
-    from tosa_jit_backend.planner import make_plan
+    with Compiler(machine) as compiler:
+        compiler.add_object(driver_source(machine))  # LLVM starts up, and compiles this, during the import
+        from tosa_jit_backend.planner import make_plan
 
-    plan = make_plan(graph, options, machine)
+        plan = make_plan(graph, options, machine, compiler)
     if key and fingerprints.of_packages(*PACKAGES):  # again, now that all the code has been imported
         cache.write(key, _encoded(plan))
     return _sharing(plan, options, lambda constant: constant)

@@ -27,7 +27,7 @@ from tosa_core.plugin import Graph, Operator, Options
 from tosa_jit_backend.llvm.calls import Call, Operand
 from tosa_jit_backend.llvm.compiler import Compiler
 from tosa_jit_backend.llvm.emitter import emit
-from tosa_jit_backend.runtime.driver import BUDGET, driver_source
+from tosa_jit_backend.runtime.driver import BUDGET
 from tosa_jit_backend.runtime.plan import Plan, Row, named_operators, with_slack
 from tosa_jit_backend.runtime.structures import StepKind
 from tosa_jit_backend.schedule.scheduler import Schedule, schedule_program
@@ -40,40 +40,39 @@ BORROWED_BYTES = 1 << 18
 SPARE_ARENA_BYTES = 16 << 20  # what threads may add to the arena, to keep to their own bytes
 
 
-def make_plan(graph: Graph, options: Options, machine: Machine) -> Plan:
+def make_plan(graph: Graph, options: Options, machine: Machine, compiler: Compiler) -> Plan:
+    """The compiler has been given the driver, which is a plan's first object."""
     compilation, calls = Compilation(options), dict[Computation, Call]()
     pages = ConstantPages(graph)
-    with Compiler(machine) as compiler:
 
-        def write(computation: Computation, schedule: Schedule) -> None:
-            """Each function goes on as soon as it is written, so that LLVM works while Python does."""
-            call = calls[computation] = emit(schedule, machine, compilation)
-            compiler.add(call)
-            pages.release(sum(buffer.nbytes for buffer, _ in call.operands if buffer.data is not None))
+    def write(computation: Computation, schedule: Schedule) -> None:
+        """Each function goes on as soon as it is written, so that LLVM works while Python does."""
+        call = calls[computation] = emit(schedule, machine, compilation)
+        compiler.add(call)
+        pages.release(sum(buffer.nbytes for buffer, _ in call.operands if buffer.data is not None))
 
-        compiler.add_object(driver_source(machine))
-        program = schedule_program(graph, machine, compilation, write)
-        compiler.flush()
-        table = _Table(graph, compilation, calls)
-        starts_of_parts = [table.add_part(steps) for steps in (program.steps, program.commit, program.rollback)]
-        arena, borrowed = _arena(program, options), _borrowed(program, compilation)
-        constants = {buffer: with_slack(buffer.data) for buffer in dict(table.operands) if buffer.data is not None}
-        starts = {buffer: (0, offset) for buffer, offset in arena.offsets.items()}
-        starts |= {buffer: (area, 0) for area, buffer in enumerate((*constants, *borrowed), 1)}
-        scratch, pitch = aligned(arena.size), max((call.scratch_bytes for call in calls.values()), default=0)
-        threads = options.threads if any(row.chunks > 1 for row in table.rows) else 1
-        return Plan(
-            layout=arena.layout(program)._replace(size=scratch + threads * pitch + SLACK),
-            rows=table.rows,
-            endings=starts_of_parts[1:],
-            operands=[(starts[b][0], starts[b][1] + element * b.dtype.itemsize) for b, element in table.operands],
-            borrowed=[*borrowed.values()],
-            scratch=scratch,
-            scratch_pitch=pitch,
-            fast_paths=dict(compilation.uses),
-            constants=[*constants.values()],
-            objects=compiler.objects(),
-        )
+    program = schedule_program(graph, machine, compilation, write)
+    compiler.flush()
+    table = _Table(graph, compilation, calls)
+    starts_of_parts = [table.add_part(steps) for steps in (program.steps, program.commit, program.rollback)]
+    arena, borrowed = _arena(program, options), _borrowed(program, compilation)
+    constants = {buffer: with_slack(buffer.data) for buffer in dict(table.operands) if buffer.data is not None}
+    starts = {buffer: (0, offset) for buffer, offset in arena.offsets.items()}
+    starts |= {buffer: (area, 0) for area, buffer in enumerate((*constants, *borrowed), 1)}
+    scratch, pitch = aligned(arena.size), max((call.scratch_bytes for call in calls.values()), default=0)
+    threads = options.threads if any(row.chunks > 1 for row in table.rows) else 1
+    return Plan(
+        layout=arena.layout(program)._replace(size=scratch + threads * pitch + SLACK),
+        rows=table.rows,
+        endings=starts_of_parts[1:],
+        operands=[(starts[b][0], starts[b][1] + element * b.dtype.itemsize) for b, element in table.operands],
+        borrowed=[*borrowed.values()],
+        scratch=scratch,
+        scratch_pitch=pitch,
+        fast_paths=dict(compilation.uses),
+        constants=[*constants.values()],
+        objects=compiler.objects(),
+    )
 
 
 def listings(graph: Graph, options: Options, machine: Machine) -> dict[str, bytes]:

@@ -50,7 +50,9 @@ def test_permutes_read_every_entry_of_a_table():
     index = Expr("load", (), Kind.INT, (-128, 127))
     node = Expr("gather", (index,), Kind.INT, (-128, 127), Rows(-128, 127, 1), View.of_array(entries).permute([]))
     table = ByteTable.of(node, MACHINE)
-    result = table.read(fn, node, Value("@table", "ptr"), {index: vector_literal(tuple(indices.tolist()), "i8")})
+    result = table.read(
+        fn, node, Value("@table", "ptr"), {index: vector_literal(tuple(indices.tolist()), "i8")}, numbers
+    )
     rows = (str(vector_literal(tuple(row), "i8")) for row in table.entries.reshape(4, 64).tolist())
     data = f"@table = constant [4 x <64 x i8>] [{', '.join(rows)}]"
     assert evaluated(fn, result, data) == entries[indices + 128].tolist()

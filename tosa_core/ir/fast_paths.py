@@ -54,6 +54,7 @@ class FastPath(enum.StrEnum):
     BYTE_SUMS = enum.auto()
     INTERLEAVED_STORE = enum.auto()
     COMBINED_ROWS = enum.auto()
+    WORD_COPY = enum.auto()
     FLAT_LANES = enum.auto()
     WORD_TABLE = enum.auto()
     SHARED_CODE = enum.auto()

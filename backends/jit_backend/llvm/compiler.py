@@ -4,14 +4,17 @@ from __future__ import annotations
 
 import queue
 import threading
+from typing import TYPE_CHECKING
 
 import llvmlite
 import numpy as np
 
 from tosa_codegen import cache
 from tosa_jit_backend.llvm.binding import object_code, settings, target_machine
-from tosa_jit_backend.llvm.calls import Call
 from tosa_jit_backend.target import Machine
+
+if TYPE_CHECKING:
+    from tosa_jit_backend.llvm.calls import Call
 
 # Of text. A smaller batch costs more to set up, and a larger one leaves more to wait for at the end.
 BATCH_BYTES = 20_000

@@ -12,6 +12,7 @@ from tosa_jit_backend.llvm.templates.loops import emit_loops
 from tosa_jit_backend.llvm.templates.matrix import MatrixTemplate
 from tosa_jit_backend.llvm.templates.region import region_call
 from tosa_jit_backend.schedule.depthwise import DepthwiseSchedule
+from tosa_jit_backend.schedule.loops import LoopSchedule
 from tosa_jit_backend.schedule.products.product import ProductSchedule
 from tosa_jit_backend.schedule.scheduler import RegionSchedule, Schedule
 from tosa_jit_backend.target import Machine
@@ -39,4 +40,9 @@ def emit(schedule: Schedule, machine: Machine, compilation: Compilation) -> Call
         tasks, cost = DepthwiseTemplate(schedule, context).emit(), int((2 * work + cost) * slowness)
     else:
         tasks, cost = emit_loops(schedule, context), int((4 * work + cost) * slowness)
-    return Call.of(context.fn, list(context.operands), tasks, cost, kernel.label)
+    aliases = schedule.aliases if isinstance(schedule, LoopSchedule) else {}
+    operands = [
+        (own := aliases.get(buffer, buffer), element * buffer.dtype.itemsize // own.dtype.itemsize)
+        for buffer, element in context.operands
+    ]
+    return Call.of(context.fn, operands, tasks, cost, kernel.label)

@@ -10,6 +10,7 @@ import numpy as np
 from tosa_core.ir import Expr
 from tosa_core.plugin import Array
 from tosa_jit_backend.llvm.builder import Function, Value, literal
+from tosa_jit_backend.llvm.parameters import Numbers
 from tosa_jit_backend.schedule.narrowing import ENTRIES, byte_lookup, is_small_table
 from tosa_jit_backend.target import Machine
 
@@ -17,7 +18,7 @@ LANES = 16
 
 
 class ByteTable(NamedTuple):
-    """A gather's table, or one for each value of `row`. An entry lies at its index's low byte, less `offset`."""
+    """A gather's table, or one for each value of `row`. Both go by their low bytes. Entries are less `offset`."""
 
     entries: Array  # as the method wants them
     entry: Expr
@@ -31,29 +32,30 @@ class ByteTable(NamedTuple):
         if index is None:
             return None
         offset = 0 if node.bits == 8 or 0 <= node.lo <= node.hi < ENTRIES else node.lo
-        values = index.lo + np.minimum((np.arange(ENTRIES) - index.lo) % ENTRIES, index.hi - index.lo)
-        firsts = np.zeros(1, int) if row is None else np.arange(row.lo, row.hi + 1) * ENTRIES
-        entries = (_entries(node, firsts[:, None] + values) - offset).astype(np.int8)
+        firsts = np.zeros(1, int) if row is None else _by_low_byte(row) * ENTRIES
+        entries = (_entries(node, firsts[:, None] + _by_low_byte(index)) - offset).astype(np.int8)
         if machine.permutes_bytes:
             return ByteTable(entries, index, row, offset, _by_permutes)
         if "avx2" in machine.features:
             return ByteTable(_as_differences(entries), index, row, offset, _by_shuffles)
         return ByteTable(entries, index, row, offset, _by_neon_tables) if "neon" in machine.features else None
 
-    def read(self, fn: Function, node: Expr, table: Value, known: Mapping[Expr, Value]) -> Value | None:
+    def read(
+        self, fn: Function, node: Expr, table: Value, known: Mapping[Expr, Value], numbers: Numbers
+    ) -> Value | None:
         """None if the lanes do not share a table."""
         if self.row is not None:
             if known[self.row].lanes > 1:
                 return None
             number = fn.cast("trunc", fn.lane(known[self.row], 0), "i8")
-            number = fn.cast("zext", fn.binary("sub", number, self.row.lo), "i64")
-            number = fn.overloaded("umin", number, literal(self.row.hi - self.row.lo))
-            table = fn.moved(table, fn.binary("mul", number, ENTRIES))
+            table = fn.moved(table, fn.binary("mul", fn.cast("zext", number, "i64"), ENTRIES))
         found = self.method(fn, table, fn.cast("trunc", known[self.entry], "i8"))
         if node.bits == 8:
             return found
         found = fn.cast("zext", found, "i16")
-        return fn.binary("add", found, self.offset) if self.offset else found
+        if not self.offset:
+            return found
+        return fn.binary("add", found, fn.shuffle(numbers(node, self.offset, "i16"), [0] * found.lanes))
 
 
 class WordTable(NamedTuple):
@@ -70,7 +72,7 @@ class WordTable(NamedTuple):
         values = _entries(node, np.arange(index.lo, index.hi + 1)).astype(np.int16)
         return WordTable(np.resize(values, max(1 << (len(values) - 1).bit_length(), 64)), index.lo)
 
-    def read(self, fn: Function, node: Expr, table: Value, known: Mapping[Expr, Value]) -> Value:
+    def read(self, fn: Function, node: Expr, table: Value, known: Mapping[Expr, Value], numbers: Numbers) -> Value:
         """Each permutation reads 64 entries, and each further bit of the index picks between two results."""
         index = known[node.args[0]]
         words = fn.cast("sext" if index.bits < 16 else "trunc", index, "i16")
@@ -84,6 +86,11 @@ class WordTable(NamedTuple):
                 found = [fn.select(is_clear, a, b) for a, b in zip(found[::2], found[1::2], strict=True)]
             parts += found
         return fn.shuffle(fn.concatenate(parts), range(index.lanes))
+
+
+def _by_low_byte(node: Expr) -> Array:
+    """The value of a small integer that has each low byte, or its greatest if none has."""
+    return np.minimum(node.lo + (np.arange(ENTRIES) - node.lo) % ENTRIES, node.hi)
 
 
 def _entries(gather: Expr, indices: Array) -> Array:

@@ -11,9 +11,16 @@ from tosa_jit_backend.llvm.builder import ELEMENTS, Function, Value, literal
 
 # By primitive, the arguments whose values make no difference to the instructions.
 PLAIN_ARGUMENTS = {"add": (1,), "mul": (1,), "fma": (1, 2), "scale": (1, 2)}
+# The same, for integers of 32 bits. Narrower ones may saturate for nothing, or have no shift by a register.
+PLAIN_FOR_WORDS = ("min", "max", "shr")
 SLOT = np.dtype(np.int64)
 # From what a number is for, the number and its type, to one lane that holds it.
 Numbers = Callable[[Hashable, float, str], Value]
+
+
+def _plain_arguments(node: Expr) -> tuple[int, ...]:
+    is_word = node.op in PLAIN_FOR_WORDS and node.kind is Kind.INT and node.work_bits == 32
+    return (1,) if is_word else PLAIN_ARGUMENTS.get(node.op, ())
 
 
 class Parameters:
@@ -25,7 +32,7 @@ class Parameters:
         self._bytes = b""
         # A float kernel's constants are mostly the same in every layer.
         is_quantised = any(n.op == "scale" or (n.kind is Kind.INT and n.op in ("convert", "shr")) for n in nodes)
-        uses = [(arg, at in PLAIN_ARGUMENTS.get(node.op, ())) for node in nodes for at, arg in enumerate(node.args)]
+        uses = [(arg, at in _plain_arguments(node)) for node in nodes for at, arg in enumerate(node.args)]
         plain = {arg for arg, _ in uses if arg.op == "const"} - {arg for arg, is_plain in uses if not is_plain}
         self._loaded = plain if plain and compilation.takes(FastPath.SHARED_CODE, is_quantised) else set()
 

@@ -163,7 +163,7 @@ class Point:
             return self._positions(node, node.view)
         if node.op == "gather" and args[0].lanes >= LANES and (found := self.context.table(node)):
             table, pointer = found
-            if value := table.read(self.fn, node, pointer, self.known):
+            if value := table.read(self.fn, node, pointer, self.known, self.context.parameters.number):
                 return value
         dtype, value = node.view.buffer.dtype, self.read(node, node.view)
         if dtype.kind == "u":

@@ -41,7 +41,7 @@ class DepthwiseSchedule:
         self.order = pack_order(self.width) if self.lanes > self.width else list(range(self.width))
         in_order = in_pack_order(kernel, self.width, False, compilation)
         self.kernel, self.is_pack_ordered = in_order or kernel, in_order is not None
-        self.sum, self.start = starting_values(self.kernel)
+        self.sum, self.start = starting_values(self.kernel, only_constants=True)
         rank, views = len(kernel.shape), [arg.view for arg in kernel.reductions()[0].args if arg.view]
         self.left, self.right = (v if len(kernel.reduced) == 2 else v.split(rank, 1, v.shape[-1]) for v in views)
         rows, columns = self.left.shape[rank:]

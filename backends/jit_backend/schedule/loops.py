@@ -6,15 +6,16 @@ import enum
 import itertools
 import math
 import operator
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from tosa_core.ir import POSITIONS, Compilation, Expr, FastPath, Kernel, Kind, Store, View
+from tosa_core.ir import POSITIONS, Buffer, Compilation, Expr, FastPath, Kernel, Kind, Store, View
 from tosa_core.ir.views import contiguous_strides
 from tosa_core.plugin import Shape
 from tosa_jit_backend.schedule.counts import steps, vector_lanes
 from tosa_jit_backend.schedule.epilogues import longest_chain
 from tosa_jit_backend.schedule.narrowing import ENTRIES, byte_lookup, is_small_table
+from tosa_jit_backend.schedule.words import in_words
 from tosa_jit_backend.target import Machine
 
 # Up to this stride, a load reads the elements between too and shuffles them away.
@@ -49,9 +50,15 @@ class LoopSchedule(NamedTuple):
     unrolled: int | None = None  # an axis along which one trip takes several steps
     copies: int = 1
     form: LoopForm = LoopForm.PLAIN
+    aliases: Mapping[Buffer, Buffer] = {}  # the program's buffers, for any that the kernel sees in a wider type
 
     @staticmethod
     def of(kernel: Kernel, machine: Machine, compilation: Compilation) -> LoopSchedule:
+        kernel, aliases = in_words(kernel, compilation)
+        return LoopSchedule._of(kernel, machine, compilation)._replace(aliases=aliases)
+
+    @staticmethod
+    def _of(kernel: Kernel, machine: Machine, compilation: Compilation) -> LoopSchedule:
         kernel = _with_sliding_axis(kernel, machine)
         nodes = kernel.nodes()
         if across := _across_rows(kernel, nodes, machine, compilation):
@@ -187,11 +194,9 @@ def _across_rows(kernel: Kernel, nodes: list[Expr], machine: Machine, compilatio
     rows = [node.view for node in kernel.reads() if node.view and len(node.view.shape) > rank and node.view.strides[-2]]
     lanes = vector_lanes(kernel.shape[-1], max(machine.vector_bytes * 8 // least_bits(nodes), 16))
     fits = rows and all(view.strides[-1] == 1 and abs(view.strides[-2]) > SHUFFLED_STRIDE for view in rows)
-    if (
-        not fits
-        or lanes < GRANULE_BYTES
-        or not compilation.wants(FastPath.TILED_TRANSPOSE, taps <= LONGEST_TRANSPOSED_ROW)
-    ):
+    # Rows of whole vectors do as well when they are combined, in less code.
+    pays = taps <= LONGEST_TRANSPOSED_ROW and taps % (machine.vector_bytes * 8 // least_bits(nodes)) > 0
+    if not fits or lanes < GRANULE_BYTES or not compilation.wants(FastPath.TILED_TRANSPOSE, pays):
         return None
     return LoopSchedule(kernel, rank - 1, lanes, list(range(rank)), form=LoopForm.TRANSPOSED_ROWS)
 

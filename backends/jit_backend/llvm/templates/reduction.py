@@ -7,7 +7,7 @@ import math
 from collections.abc import Sequence
 
 from tosa_core.ir import Expr, FastPath, Kind
-from tosa_jit_backend.llvm.builder import ELEMENTS, FLOATS, Value, literal, vector_literal
+from tosa_jit_backend.llvm.builder import ELEMENTS, FLOATS, Function, Value, literal, vector_literal
 from tosa_jit_backend.llvm.permuted_points import TransposingPoint
 from tosa_jit_backend.llvm.point import Context, Coordinate, Place, Point
 from tosa_jit_backend.schedule.loops import GRANULE_BYTES, UNROLLED_NODES, UNROLLED_TAPS, sums_bytes
@@ -44,8 +44,10 @@ class Reduction:
 
     def _identity(self, node: Expr) -> Value:
         if self._sums_bytes:  # each term is counted from its least value
-            start = (node.args[0].lo * math.prod(self.context.kernel.reduced) + (1 << 31)) % (1 << 32) - (1 << 31)
-            return vector_literal((start, *[0] * (self.lanes // 4 - 1)), "i32")
+            start = self.context.parameters.number(
+                node, node.args[0].lo * math.prod(self.context.kernel.reduced), "i32"
+            )
+            return self.fn.shuffle(start, [0, *[1] * (self.lanes // 4 - 1)], literal(0, "i32", 1))
         combine, bits = _combiner(node), node.work_bits
         top, bottom = (math.inf, -math.inf) if node.kind.is_float else ((1 << bits - 1) - 1, -(1 << bits - 1))
         number = {"add": 0, "mul": 1, "min": top, "max": bottom}.get(combine, math.nan)
@@ -101,7 +103,8 @@ class Reduction:
     def _with_bytes(self, point: Point, term: Expr, total: Value, fresh: Value | None) -> Value:
         fn, zeros, intrinsic = self.fn, literal(0, "i8", self.lanes), self.context.machine.byte_sums
         assert intrinsic is not None
-        terms = point.full(term - term.lo, 8)
+        least = self.context.parameters.number((term, "least"), term.lo, "i8")
+        terms = fn.binary("sub", point.full(term, 8), fn.shuffle(least, [0] * self.lanes))
         sums = fn.call(
             intrinsic, literal(0, "i64", self.lanes // 8), fn.select(fresh, terms, zeros) if fresh else terms, zeros
         )
@@ -121,12 +124,19 @@ def totals_of_rows(context: Context, first: Place, axis: int, lanes: int, rows: 
             fn.store(fn.moved(kept[-1][0], fn.binary("mul", row.index, size)), partial)
     totals = []
     for node, (place, partial) in zip(reduction.nodes, kept, strict=True):
-        total = fn.load(place, partial.element, rows * partial.lanes, here=True)
-        while total.lanes > rows:
-            neighbours = (fn.shuffle(total, range(parity, total.lanes, 2)) for parity in (0, 1))
-            total = context.arithmetic.combine(_combiner(node), *neighbours)
-        totals.append(total)
+        # LLVM is slow to split a long vector, so they are no longer than the result or one row's.
+        lanes = max(rows, partial.lanes)
+        starts = range(0, rows * partial.lanes * partial.bits // 8, lanes * partial.bits // 8)
+        parts = [fn.load(fn.moved(place, start), partial.element, lanes, here=True) for start in starts]
+        while len(parts) > 1 or parts[0].lanes > rows:
+            pairs = itertools.zip_longest(parts[::2], parts[1::2])
+            parts = [context.arithmetic.combine(_combiner(node), *_alternate_lanes(fn, *pair)) for pair in pairs]
+        totals.append(parts[0])
     return reduction.finished(totals)
+
+
+def _alternate_lanes(fn: Function, first: Value, second: Value | None) -> list[Value]:
+    return [fn.shuffle(first, range(parity, first.lanes * (2 if second else 1), 2), second) for parity in (0, 1)]
 
 
 def _combiner(node: Expr) -> str:

@@ -41,7 +41,7 @@ class ProductSchedule:
         self.tile_counts = [*outer, steps(last, tiling.rows)]
         self.packed, self.packers = pack(self.kernel, self.tiling)
         self.block_tiles = self._tiles_in_block(math.prod(self.tile_counts), compilation.options.threads)
-        self.sum, self.start = starting_values(self.kernel)
+        self.sum, self.start = starting_values(self.kernel, only_constants=tiling.crossed)
         if tiling.crossed:
             start = 0 if self.start is None else self.start.values().astype(np.int32)
             self.start = constant(start - column_terms(product.right, len(kernel.shape)), kernel.shape)
