@@ -44,6 +44,16 @@ def after_relu(b):
     return b.conv2d(x, weights(x, 32, 3, 3, 16), rng.integers(-999, 999, 32), pad=1, input_zp=-128)
 
 
+def time_steps(dtype):
+    def make(b):
+        x = image(b, dtype, 1, 4, 8, 16)
+        shared = b.constant(weights(x, 32, 1, 1, 16), dtype)
+        rows = (b.slice(x, (0, row, 0, 0), (1, 1, 8, 16)) for row in (2, 0, 3, 1))
+        return b.concat([b.conv2d(row, shared, rng.integers(-9, 9, 32), 5 * (dtype == "int8")) for row in rows], 1)
+
+    return make
+
+
 def depthwise(multiplier):
     def make(b):
         x = image(b, "int8", 1, 4, 8, 32 // multiplier)
@@ -298,6 +308,9 @@ CASES = {
     FastPath.LINE_FIT: [("jit", rescaled_twice)],
     FastPath.TABLE: [("jit", cube)],
     FastPath.IN_PLACE: [("jit", scattered)],
+    FastPath.TIME_STEPS: [
+        (where, time_steps(dtype)) for where, dtype in (("jit", "int8"), ("numpy", "fp32"), ("cuda", "int8"))
+    ],
     FastPath.NARROW_BUFFERS: [("jit", squares), ("numpy", squares), ("cuda", squares)],
     FastPath.PACKED_POSITION: [("jit", positions), ("cuda", positions)],
     FastPath.RESIZE_PHASES: [("jit", resized)],

@@ -14,6 +14,7 @@ class FastPath(enum.StrEnum):
     LINE_FIT = enum.auto()
     TABLE = enum.auto()
     IN_PLACE = enum.auto()
+    TIME_STEPS = enum.auto()
     NARROW_BUFFERS = enum.auto()
     REPEATED_CHANNELS = enum.auto()
     BLENDED_ROWS = enum.auto()

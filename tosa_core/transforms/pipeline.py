@@ -15,6 +15,7 @@ from tosa_core.transforms.in_place import update_in_place
 from tosa_core.transforms.placement import place_results
 from tosa_core.transforms.storage import narrow_buffers
 from tosa_core.transforms.tables import tabulate
+from tosa_core.transforms.time_steps import join_time_steps
 
 
 def lower(graph: Graph, compilation: Compilation, target: Target) -> Program:
@@ -22,6 +23,7 @@ def lower(graph: Graph, compilation: Compilation, target: Target) -> Program:
     program = lower_program(Emitter(compilation, target), graph)
     compilation.finished("lowered", program)
     if compilation.options.optimize:
+        join_time_steps(program, compilation)
         drop_dead_stores(program)
         fuse(program, compilation)
         compilation.finished("fused", program)

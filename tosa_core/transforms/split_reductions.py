@@ -24,7 +24,7 @@ def in_pieces(kernel: Kernel, pieces: int) -> list[Kernel]:
     """For more parallel work: equal pieces of the first reduced axis become an axis of the first kernel."""
     rank, shape = len(kernel.shape), (pieces, *kernel.shape)
     length, *other_sides = kernel.reduced
-    partials = {node: _totals(node, shape) for node in kernel.reductions()}
+    partials = {node: totals_view(node, shape) for node in kernel.reductions()}
 
     def by_piece(view: View) -> View:
         if view in partials.values():
@@ -59,7 +59,7 @@ def in_narrow_sums(kernel: Kernel, counts: Iterable[int]) -> list[Kernel] | None
         runs = [(start, min(length, side - start)) for start in range(0, side, length)]
         dots = list(itertools.takewhile(lambda part: part.bits <= 32, itertools.starmap(over, runs)))
         if len(dots) == len(runs):
-            places = [load(_totals(part, kernel.shape)) for part in dots]
+            places = [load(totals_view(part, kernel.shape)) for part in dots]
             parts = [
                 Kernel(kernel.shape, [Store(place, part)], [], kernel.operators, (*kernel.reduced[:-1], length))
                 for place, part, (_, length) in zip(places, dots, runs, strict=True)
@@ -85,7 +85,7 @@ def by_bytes(kernel: Kernel) -> list[Kernel]:
         factor = load(place.permute(back).broadcast(right.view.shape))
         part = Expr("dot", (left, factor), Kind.INT, sum_bounds((left.lo, left.hi), factor, right.view.shape, depth))
         stores.append(Store(load(place), digit))
-        parts.append(Store(load(_totals(part, kernel.shape)), part))
+        parts.append(Store(load(totals_view(part, kernel.shape)), part))
     total = (load(parts[0].view) + (load(parts[1].view) << 8)).within(dot.lo, dot.hi)
     return [
         Kernel(stores[0].view.shape, stores, [], kernel.operators).merged(),
@@ -96,7 +96,7 @@ def by_bytes(kernel: Kernel) -> list[Kernel]:
 
 def with_separate_epilogue(kernel: Kernel) -> list[Kernel]:
     """The reductions alone, and then what follows them as a kernel of its own."""
-    totals = {node: load(_totals(node, kernel.shape)) for node in kernel.reductions()}
+    totals = {node: load(totals_view(node, kernel.shape)) for node in kernel.reductions()}
     stores = [Store(place, node) for node, place in totals.items()]
     first = Kernel(kernel.shape, stores, [c for c in kernel.checks if c.inside], kernel.operators, kernel.reduced)
     return [first, epilogue(kernel, {node: load(place.view) for node, place in totals.items() if place.view})]
@@ -108,7 +108,7 @@ def epilogue(kernel: Kernel, totals: dict[Expr, Expr]) -> Kernel:
     return outside.rewritten(lambda node, args: totals[node] if node in totals else remade(node, args, node.view))
 
 
-def _totals(node: Expr, shape: Shape) -> View:
+def totals_view(node: Expr, shape: Shape) -> View:
     if node.kind.is_float:
         return View.whole(Buffer(node.kind.dtype, math.prod(shape)), shape)
     return View.whole(Buffer(np.dtype(f"int{max(node.work_bits, 32)}"), math.prod(shape), (node.lo, node.hi)), shape)
