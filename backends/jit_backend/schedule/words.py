@@ -1,4 +1,4 @@
-"""Lets a copy move a short run of neighbours as one wider element, so that transposing them is a plain transposition."""
+"""Lets a copy move a short run of neighbours as one wider element, which makes it a plain transposition."""
 
 from __future__ import annotations
 
