@@ -177,9 +177,12 @@ def narrow_product(values, dtype):
     return make
 
 
-def few_channels(b):
-    x = image(b, "int8", 1, 4, 8, 8)
-    return b.conv2d(x, weights(x, 2, 3, 3, 8), rng.integers(-999, 999, 2), pad=1, input_zp=5)
+def few_columns(count):
+    def make(b):
+        x = image(b, "int8", 1, 4, 8, 8)
+        return b.conv2d(x, weights(x, count, 3, 3, 8), rng.integers(-999, 999, count), pad=1, input_zp=5)
+
+    return make
 
 
 def wide_product(b):
@@ -317,7 +320,7 @@ CASES = {
     FastPath.SEPARABLE_POOL: [("jit", lambda b: b.max_pool2d(image(b, "fp32", 1, 9, 19, 32), (3, 5), 2))],
     FastPath.SPLIT_BYTES: [("jit", wide_product)],
     FastPath.ROW_BLOCKS: [("jit", attention("fp32")), ("jit", attention("int8"))],
-    FastPath.GROUPED_PIXELS: [("jit", few_channels), ("jit", narrow_depthwise)],
+    FastPath.GROUPED_PIXELS: [("jit", few_columns(2)), ("jit", narrow_depthwise)],
     FastPath.ROW_TABLE: [("jit", scaled_rows), ("avx2", scaled_rows)],
     FastPath.BYTE_SUMS: [("x86", byte_sums), ("avx2", byte_sums)],
     FastPath.DEPTHWISE_BYTES: [("vnni", depthwise(1))],
@@ -353,6 +356,7 @@ CASES = {
     FastPath.WIDENED_PANELS: [("avx2", POINTWISE)],
     FastPath.ASSEMBLY_LOOP: [("x86", POINTWISE)],
     FastPath.UNROLLED_EPILOGUE: [("jit", INT8)],
+    FastPath.JOINED_EPILOGUE: [("jit", few_columns(6)), ("jit", few_columns(22)), ("avx2", few_columns(22))],
     FastPath.SEPARATE_EPILOGUE: [("jit", INT8), ("jit", row_sums("fp32"))],
     FastPath.FLOAT_RESCALE: [("jit", POINTWISE)],
     FastPath.SATURATION: [("jit", row_sums("int8"))],
@@ -386,6 +390,7 @@ CASES = {
 }
 # Some apply only before an epilogue that narrows its result.
 FITTING_EPILOGUES = dict.fromkeys((FastPath.FLOAT_RESCALE, FastPath.SATURATION, FastPath.PACK_ORDER), 2)
+FITTING_EPILOGUES[FastPath.JOINED_EPILOGUE] = 4  # nor may it have checks, and AVX2 needs it only for narrow results
 # Some CPUs would choose it for these layers, and so take them away from the path under test.
 WITHOUT_WINOGRAD = {FastPath.WINOGRAD: False, FastPath.FLOAT_WINOGRAD: False}
 ROWS = [

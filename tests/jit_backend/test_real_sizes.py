@@ -132,3 +132,22 @@ def test_two_rows_share_an_instruction_where_the_depth_fills_its_groups(rng):
     deep = b.conv2d(b.input("x", "int8", (1, 14, 15, 72)), rng.integers(-128, 128, (50, 3, 3, 72)), pad=1, input_zp=4)
     stem = b.conv2d(b.input("y", "int8", (1, 16, 16, 4)), rng.integers(-128, 128, (32, 1, 1, 4)))
     assert uses_while_exact(b.build(deep, stem), imitation("arm-i8mm"), rng, fast_paths=DIRECT)["paired_rows"] == 1
+
+
+@on_each_width
+@pytest.mark.parametrize("columns", [5, 16, 24, 40, 96, 144])
+def test_rows_that_do_not_fill_their_vectors_are_finished_together(machine, columns, rng):
+    b, outputs = Builder(), []
+    for number, (sides, depth) in enumerate([((1, 14, 14), 24), ((2, 5, 7), 144), ((1, 1, 3), 16), ((1, 9, 6), 8)]):
+        x, other = b.input(f"x{number}", "int8", (*sides, depth)), b.input(f"y{number}", "int8", (*sides, columns))
+        plain, summed = (
+            b.rescale(
+                b.conv2d(x, rng.integers(-127, 128, (columns, 1, 1, depth)), input_zp=3),
+                scale=rng.uniform(1e-3, 3e-3, columns),
+            )
+            for _ in range(2)
+        )
+        total = b.add(*(b.rescale(y, scale=rng.uniform(2e5, 5e5), out="int32") for y in (summed, other)))
+        outputs += [b.conv2d(plain, rng.integers(-9, 9, (4, 3, 3, columns)), pad=1), b.rescale(total, scale=2e-6)]
+    uses = uses_while_exact(b.build(*outputs), machine, rng)
+    assert "joined_epilogue" in uses or columns % 8 == 0

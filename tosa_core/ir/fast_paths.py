@@ -46,6 +46,7 @@ class FastPath(enum.StrEnum):
     UNPACKED_OPERAND = enum.auto()
     ASSEMBLY_LOOP = enum.auto()
     UNROLLED_EPILOGUE = enum.auto()
+    JOINED_EPILOGUE = enum.auto()
     SEPARATE_EPILOGUE = enum.auto()
     FLOAT_RESCALE = enum.auto()
     SATURATION = enum.auto()

@@ -42,6 +42,7 @@ class Parameters:
         return literal(node.param, ELEMENTS.get(node.kind) or f"i{node.bits}", 1)
 
     def number(self, purpose: Hashable, number: float, element: str) -> Value:
+        purpose = purpose, element, repr(number)
         if purpose not in self._values:
             fn, dtype = self._fn, {"float": np.float32, "double": np.float64}.get(element, np.int64)
             self._values[purpose] = fn.load(fn.moved(self._address(self._buffer), len(self._bytes)), element, 1)

@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 from tosa_core.ir import Expr, Store, View
 from tosa_core.plugin import Shape
+from tosa_jit_backend.llvm.arithmetic import widened
 from tosa_jit_backend.llvm.builder import Value
 from tosa_jit_backend.llvm.point import Context, Place, Point, element_type
 from tosa_jit_backend.schedule.loops import GRANULE_BYTES, SHUFFLED_STRIDE, lane_offsets, span_starts
@@ -78,3 +80,39 @@ class FlatPoint(Point):
     def _address(self, view: View, offset: int) -> Value:
         pointer, skip = self.context.address_parts(view, self.place)
         return self.fn.moved(pointer, skip + offset * view.buffer.dtype.itemsize)
+
+
+class Piece(NamedTuple):
+    place: Place
+    real: int  # lanes; the others lie past the end of the row, and are not stored
+
+
+class JoinedPoint(Point):
+    """Vectors along the last axis, from any rows, side by side. Every view is contiguous or constant along that."""
+
+    def __init__(self, context: Context, pieces: Sequence[Piece], lanes: int) -> None:
+        super().__init__(context, pieces[0].place, len(pieces[0].place) - 1, lanes * len(pieces))
+        self._pieces, self._lanes = pieces, lanes
+
+    def read(self, node: Expr, view: View) -> Value:
+        if not any(view.strides):
+            return super().read(node, view)
+        parts = [Point(self.context, place, self.axis, self._lanes).read(node, view) for place, _ in self._pieces]
+        if len(set(parts)) == 1 == parts[0].lanes:
+            return parts[0]
+        return self.fn.concatenate([widened(self.fn, part, self._lanes) for part in parts])
+
+    def store(self, store: Store) -> None:
+        """Pieces that follow one another in memory are stored as one."""
+        runs, value, item = (
+            list[tuple[Value, int, list[int]]](),
+            self.stored_value(store),
+            store.view.buffer.dtype.itemsize,
+        )
+        for at, (place, real) in enumerate(self._pieces):
+            pointer, skip = self.context.address_parts(store.view, place)
+            if not runs or (runs[-1][0], runs[-1][1] + len(runs[-1][2]) * item) != (pointer, skip):
+                runs.append((pointer, skip, []))
+            runs[-1][2].extend(range(at * self._lanes, at * self._lanes + real))
+        for pointer, skip, lanes in runs:
+            self.fn.store(self.fn.moved(pointer, skip), self.fn.shuffle(value, lanes))

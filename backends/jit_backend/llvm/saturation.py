@@ -24,7 +24,7 @@ def saturated(fn: Function, machine: Machine, numbers: Numbers, node: Expr, valu
     def number(name: str, number: int) -> Value:
         if number in FREE_BOUNDS:
             return literal(number, value.element, value.lanes)
-        return fn.shuffle(numbers((node, name, value.element), number, value.element), [0] * value.lanes)
+        return fn.shuffle(numbers((node, name), number, value.element), [0] * value.lanes)
 
     is_unsigned = node.bits > 8 and 0 <= node.lo <= node.hi <= 255
     in_bytes = (node.bits == 8 or is_unsigned) and value.lanes >= 4 * width

@@ -37,10 +37,11 @@ class DepthwiseSchedule:
     def __init__(self, kernel: Kernel, machine: Machine, dot: DotInstruction, compilation: Compilation) -> None:
         self.dot, self.width = dot, machine.vector_bytes // 4
         self.lanes = self.width if kernel.shape[-1] < 2 * self.width else 2 * self.width
-        # x86 interleaves cheaply only within 128 bits, so the sums are kept in that order.
-        self.order = pack_order(self.width) if self.lanes > self.width else list(range(self.width))
         in_order = in_pack_order(kernel, self.width, False, compilation)
         self.kernel, self.is_pack_ordered = in_order or kernel, in_order is not None
+        # x86 interleaves pairs cheaply only within 128 bits, so their sums are kept in that order.
+        is_woven = self.lanes > self.width and (self.is_pack_ordered or not (machine.permutes_bytes and dot.group == 4))
+        self.order = pack_order(self.width) if is_woven else list(range(self.lanes))
         self.sum, self.start = starting_values(self.kernel, only_constants=True)
         rank, views = len(kernel.shape), [arg.view for arg in kernel.reductions()[0].args if arg.view]
         self.left, self.right = (v if len(kernel.reduced) == 2 else v.split(rank, 1, v.shape[-1]) for v in views)

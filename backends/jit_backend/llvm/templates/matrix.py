@@ -11,6 +11,7 @@ from typing import NamedTuple
 from tosa_core.ir import Kind
 from tosa_jit_backend.llvm.builder import Value, literal
 from tosa_jit_backend.llvm.nest import digits, stepped, task_count, tasks
+from tosa_jit_backend.llvm.permuted_points import JoinedPoint, Piece
 from tosa_jit_backend.llvm.point import Context, Coordinate, Place, Point
 from tosa_jit_backend.llvm.templates.crossing import row_term
 from tosa_jit_backend.llvm.templates.tile_sums import Tile, TileSums
@@ -37,7 +38,8 @@ class MatrixTemplate:
         fn, tiling, tiles, size = self.fn, self.tiling, math.prod(self.schedule.tile_counts), self.schedule.block_tiles
         batch_sides = [self.shape[axis] for axis in self.product.batch_axes]
         counts = [*batch_sides, steps(tiles, size), steps(self.shape[-1], self.columns)]
-        is_direct = len(self.context.nodes) <= self.schedule.most_unrolled_nodes and self.columns == tiling.width
+        is_direct = len(self.context.nodes) <= self.schedule.most_unrolled_nodes
+        is_direct = is_direct and (self.columns == tiling.width or self.schedule.joins_rows)
         row_terms, adder = fn.scratch(4 * size * tiling.rows), TileSums(self.context, tiling, self.schedule.packed)
         with tasks(fn, counts) as (*batch, number, panel):
             first = fn.binary("mul", number, size)
@@ -52,7 +54,7 @@ class MatrixTemplate:
             adder.ready(where)
             held = fn.scratch(0 if is_direct else size * tiling.rows * tiling.width * self.item)
             with fn.loop(block.tiles) as loop:
-                rows = [self._place(block, loop.index, row) for row in range(tiling.rows)]
+                rows = [self._place(block, loop.index, Coordinate(constant=row)) for row in range(tiling.rows)]
                 terms = fn.moved(row_terms, fn.binary("mul", loop.index, 4 * tiling.rows))
                 tile = Tile([[*row, Coordinate()] for row in rows], where, loop.index, size)
                 sums = adder.added(tile, self._starting_sums(rows, column, terms))
@@ -66,15 +68,16 @@ class MatrixTemplate:
                 self._finish_from_memory(block, column, held)
         return task_count(counts)
 
-    def _place(self, block: _Block, index: Value, row: Value | int) -> Place:
+    def _place(self, block: _Block, index: Value, row: Coordinate) -> Place:
         """The batch and row coordinates of one row of one of a block's tiles."""
         fn, tiling, sides = self.fn, self.tiling, self.schedule.sides
         *outer, along = digits(fn, fn.binary("add", block.first, index), self.schedule.tile_counts)
         start = stepped(fn, along, math.prod(sides) if tiling.scattered else sides[-1], tiling.rows)
-        running = fn.binary("add", start.variable, row)
+        moved = start.variable if row.variable.number == 0 else fn.binary("add", start.variable, row.variable)
+        running = fn.binary("add", moved, row.constant)
         if tiling.scattered:
             outer = [fn.binary("udiv", running, math.prod(sides[at:])) for at in range(1, len(sides))]
-        last = start.plus(row) if isinstance(row, int) else Coordinate(running)
+        last = Coordinate(moved, row.constant)
         rows, row_axes = [*map(Coordinate, outer), last], self.product.row_axes
         if tiling.scattered:
             rows[1:] = [
@@ -92,7 +95,7 @@ class MatrixTemplate:
         with fn.loop(block.tiles) as tile, fn.loop(rows) as row:
             yield (
                 fn.binary("add", fn.binary("mul", tile.index, rows), row.index),
-                self._place(block, tile.index, row.index),
+                self._place(block, tile.index, Coordinate(row.index)),
             )
 
     def _starting_sums(self, rows: list[Place], column: Coordinate, row_terms: Value) -> list[Value]:
@@ -111,22 +114,49 @@ class MatrixTemplate:
         return sums
 
     def _finish_from_registers(self, rows: list[Place], column: Coordinate, sums: list[Value]) -> None:
-        tiling, together = self.tiling, max(self.schedule.epilogue_lanes // self.tiling.lanes, 1)
-        for (row, place), vector in itertools.product(enumerate(rows), range(0, tiling.vectors, together)):
-            total = self.fn.concatenate(sums[row * tiling.vectors + vector :][:together])
-            self._finish([*place, column.plus(vector * tiling.lanes)], total)
+        pieces, count = self._pieces(rows, column, self.tiling.vectors), self.schedule.vectors_together
+        while pieces:
+            count = min(count, 1 << len(pieces).bit_length() - 1)
+            self._finish(pieces[:count], sums[:count])
+            pieces, sums = pieces[count:], sums[count:]
 
     def _finish_from_memory(self, block: _Block, first: Coordinate, held: Value) -> None:
         """In a loop of its own, the epilogue's code is short, and has all the registers."""
-        fn, tiling = self.fn, self.tiling
-        lanes = self.schedule.epilogue_lanes or vector_lanes(self.columns, 16)
-        with fn.loop(steps(self.columns, lanes)) as across, self._each_row(block) as (row, place):
-            column = stepped(fn, across.index, self.columns, lanes).variable
-            offset = fn.binary("mul", fn.binary("add", fn.binary("mul", row, tiling.width), column), self.item)
-            total = fn.load(fn.moved(held, offset), tiling.dot.accumulator, lanes, here=True)
-            self._finish([*place, Coordinate(fn.binary("add", first.variable, column))], total)
+        fn, tiling, together = self.fn, self.tiling, self.schedule.vectors_together
+        vectors = math.gcd(tiling.vectors, together)
+        rows, step = math.gcd(tiling.rows, together // vectors), vectors * tiling.lanes
+        is_whole = self.columns == tiling.width or (self.schedule.joins_rows and step == tiling.width)
+        if not is_whole or together == 1:
+            rows, vectors, step = 1, 1, vector_lanes(self.columns, 16) if self.columns != step else step
+        with (
+            fn.loop(steps(self.columns, step)) as across,
+            fn.loop(block.tiles) as tile,
+            fn.loop(tiling.rows // rows) as row,
+        ):
+            column, top = stepped(fn, across.index, self.columns, step).variable, fn.binary("mul", row.index, rows)
+            number = fn.binary("add", fn.binary("mul", tile.index, tiling.rows), top)
+            start = fn.moved(
+                held, fn.binary("mul", fn.binary("add", fn.binary("mul", number, tiling.width), column), self.item)
+            )
+            places = [self._place(block, tile.index, Coordinate(top, below)) for below in range(rows)]
+            skips = (below * tiling.width + at * tiling.lanes for below in range(rows) for at in range(vectors))
+            sums = [
+                fn.load(fn.moved(start, skip * self.item), tiling.dot.accumulator, step // vectors, here=True)
+                for skip in skips
+            ]
+            pieces = self._pieces(places, Coordinate(fn.binary("add", first.variable, column)), vectors)
+            self._finish(pieces if step == vectors * tiling.lanes else [Piece(pieces[0].place, step)], sums)
 
-    def _finish(self, place: Place, total: Value) -> None:
-        point, node = Point(self.context, place, len(place) - 1, total.lanes), self.schedule.sum
+    def _pieces(self, rows: list[Place], column: Coordinate, vectors: int) -> list[Piece]:
+        lanes = self.tiling.lanes
+        starts = range(0, vectors * lanes, lanes)
+        return [Piece([*row, column.plus(at)], min(self.columns - at, lanes)) for row in rows for at in starts]
+
+    def _finish(self, pieces: list[Piece], sums: list[Value]) -> None:
+        total, node, place = self.fn.concatenate(sums), self.schedule.sum, pieces[0].place
+        if all(each.place[:-1] == place[:-1] and each.real == sums[0].lanes for each in pieces):
+            point = Point(self.context, place, len(place) - 1, total.lanes)
+        else:
+            point = JoinedPoint(self.context, pieces, sums[0].lanes)
         point.known[node] = self.context.arithmetic.whole(node, total) if node.kind is Kind.INT else total
         point.finish()

@@ -6,7 +6,8 @@ import math
 
 import numpy as np
 
-from tosa_core.ir import Compilation, FastPath, Kernel, MatrixProduct, constant
+from tosa_core.ir import POSITIONS, Compilation, FastPath, Kernel, MatrixProduct, constant, in_order, is_reduction
+from tosa_core.transforms.tables import row_lookup
 from tosa_jit_backend.schedule.counts import steps
 from tosa_jit_backend.schedule.epilogues import starting_values
 from tosa_jit_backend.schedule.narrowing import in_pack_order
@@ -33,9 +34,11 @@ class ProductSchedule:
         product = MatrixProduct.of(self.kernel) or tiling.product
         self.tiling = tiling._replace(product=product)
         # Vectors that are narrowed together share their packing instructions, and a table's permutations.
-        packs = can_reorder and kernel.shape[-1] >= tiling.width and any(n.op == "narrow" for n in kernel.nodes())
-        together = math.gcd(tiling.vectors, machine.registers // 8) if packs or reordered else 0
-        self.epilogue_lanes = together * tiling.lanes
+        packs = machine.is_x86 and tiling.dot.accumulator == "i32" and any(n.op == "narrow" for n in kernel.nodes())
+        most, is_full = machine.registers // 8 if packs else 1, kernel.shape[-1] >= tiling.width
+        is_uneven = tiling.vectors % most > 0 or not is_full
+        self.joins_rows = is_uneven and _can_join(kernel) and compilation.takes(FastPath.JOINED_EPILOGUE)
+        self.vectors_together = most if self.joins_rows else math.gcd(tiling.vectors, most) if is_full else 1
         self.sides = [kernel.shape[axis] for axis in product.row_axes] or [1]
         *outer, last = [math.prod(self.sides)] if tiling.scattered else self.sides
         self.tile_counts = [*outer, steps(last, tiling.rows)]
@@ -77,3 +80,14 @@ class ProductSchedule:
         if batches == 1 and math.prod(self.sides) * ROWS_WORTH >= self.kernel.shape[-1]:
             blocks += -blocks % threads
         return steps(tiles, blocks)
+
+
+def _can_join(kernel: Kernel) -> bool:
+    """Whether the epilogue can take vectors from several rows at once, and lanes that lie past a row's end."""
+    nodes = [node for node in in_order(kernel.roots(), is_reduction) if node.view]
+    for node in nodes:
+        assert node.view is not None
+        is_table = not any(node.view.strides) and not any(map(row_lookup, node.args))
+        if node.view.buffer is POSITIONS or not (is_table if node.args else node.view.strides[-1] in (0, 1)):
+            return False
+    return not kernel.checks and all(s.view.strides[-1] == 1 and not s.target.args for s in kernel.stores)
