@@ -68,7 +68,7 @@ def test_a_clamp_with_the_files_scale_only_repeats_the_loss_before_it():
     b = Builder()
     y = b.conv2d(b.input("x", "fp32", SAMPLE.shape), np.float32(WEIGHTS[0] / 512))
     reference = b.build(b.clamp(y, min_val=0.0, max_val=np.inf))
-    last = tosa_core.accuracy(graph, SAMPLE, reference, scales=dict.fromkeys(["x", "y0", "y1"], (1 / 128, 0))).ranked[
+    last = tosa_core.accuracy(graph, SAMPLE, reference, scales=dict.fromkeys(["x", "y1"], (1 / 128, 0))).ranked[
         -1
     ]
     assert last.tensor == "y1" and last.output_snr is None

@@ -173,7 +173,8 @@ class Pairing:
     def _encoder(self, tensor: Tensor, among: Sequence[Candidate], shared: Encoding | None) -> Encoder:
         pinned = self._pinned.get(tensor.name)
         fixed = file_encoding(tensor) or shared or (pinned.encoding if pinned else None)
-        fixed = shared if fixed and shared and fixed.ends == shared.ends else fixed
+        if fixed and shared and np.allclose(fixed.ends, shared.ends, 0.01, 0):  # a file may name only the CLAMP's scale
+            shared.scale, shared.origin, fixed = fixed.scale, fixed.origin, shared
         is_real = tensor.dtype.is_integer and any(each.tensor.dtype.is_float for each in among)
         if fixed or not is_real:
             return lambda integers, values: fixed

@@ -49,6 +49,8 @@ def read_labels(path: Path, count: int, files: Sequence[str] | None, classes: Pa
 
 def numbered(names: Sequence[str], classes: Path | None) -> Labels:
     """`classes` is a file with a name on each line. Without it, names are in sorted order, as in training tools."""
+    if "" in names:
+        raise InputError(f"the label of sample {names.index('') + 1} of {len(names)} is empty")
     distinct = sorted(set(names))
     numbers = _class_numbers(classes) if classes else {}
     if all(_folded(name) in numbers for name in distinct):
@@ -58,7 +60,7 @@ def numbered(names: Sequence[str], classes: Path | None) -> Labels:
         return Labels(np.array(names, np.float64))
     if classes:
         raise InputError(f"{str(classes)!r} does not list {some_of([n for n in words if _folded(n) not in numbers])}")
-    if len(words) < len(distinct) or "" in words:
+    if len(words) < len(distinct):
         raise InputError(f"the labels must be all class numbers or all names, but {some_of(words)} is among them")
     numbers = {name: number for number, name in enumerate(distinct)}
     return Labels(np.array([numbers[name] for name in names]), len(distinct))
