@@ -128,10 +128,6 @@ def _interpolates(pair: Pair) -> bool:
     )
 
 
-def _has_outliers(sums: Sums) -> bool:
-    return bool(sums.peaks.max() > _OUTLIER * sums.median > 0)
-
-
 def explained(pair: Pair, sums: Sums, is_fault: bool) -> tuple[str, str]:
     """The likely cause, as a keyword and as a sentence."""
     if pair.correction and (not pair.weights or pair.weights.are_sound):
@@ -143,7 +139,7 @@ def explained(pair: Pair, sums: Sums, is_fault: bool) -> tuple[str, str]:
     if is_fault or excess > max(rounding, saturation):
         return _arithmetic(pair, sums, is_fault)
     peak, median, step, (low, high) = float(sums.peaks.max()), sums.median, pair.encoding.scale, pair.encoding.ends
-    has_outliers = _has_outliers(sums)
+    has_outliers = peak > _OUTLIER * median > 0 and step > median / 20
     reach = f"values reach {peak:.3g}{_where(sums.peaks**2)}"
     count, size = rounded_to_zero(pair, sums)
     coarse = f"{reach} against a median of {median:.2g}, which makes each step {step:.3g}"
@@ -157,7 +153,7 @@ def explained(pair: Pair, sums: Sums, is_fault: bool) -> tuple[str, str]:
             "saturation",
             f"{100 * share:.2g}% of the values lie outside its range of {low:.3g} to {high:.3g}, and {reach}",
         )
-    if has_outliers and step > median / 20 and peak > max(-low, high) / 8:
+    if has_outliers and peak > max(-low, high) / 8:
         return "outliers", coarse
     if 0 < peak < max(-low, high) / 4:
         return "unused range", f"its range is {low:.3g} to {high:.3g}, but {reach.replace('reach', 'reach only')}"

@@ -148,7 +148,7 @@ def _own_errors(
             )
             stored[own], real[other] = array.view(own.dtype.numpy), source.as_reference(array, other)
         own, other = quantized.by_name[pair.tensor], reference.by_name[pair.reference]
-        actual = quantized.evaluate([own], stored)[own].view(caller_dtype(own))
+        actual = quantized.evaluate([own], stored, keep=False)[own].view(caller_dtype(own))
         with np.errstate(invalid="ignore"):
             error = pair.as_reference(actual, other) - pair.slack * reference.evaluate([other], real)[other]
         yield pair, np.asarray(np.where(np.isfinite(error), error, 0), np.float32)
