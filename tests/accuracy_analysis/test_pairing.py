@@ -59,6 +59,28 @@ def test_a_model_that_takes_and_gives_floats_has_one_layer_for_each_conversion()
     assert not report.unpaired and not report.worst.fault and report.outputs[0].cosine > 0.999
 
 
+def test_a_far_off_guess_at_two_inputs_is_put_right_by_a_later_table():
+    """The table shows the scale of the square, and the cache has that of what is written into it."""
+    places, table = np.int32([[5, 2]]), np.rint(np.tanh(np.arange(-128, 128) / 64) * 127).astype(np.int8)
+
+    def network(dtype, narrowed, squashed):
+        b = Builder()
+        x, cache = b.input("x", dtype, (1, 2, 64)), b.input("cache", dtype, (1, 8, 64))
+        joined = b.scatter(cache, b.input("places", "int32", (1, 2)), narrowed(b, x))
+        return b.build(squashed(b, b.mul(joined, joined)))
+
+    graph = network(
+        "int8",
+        lambda b, x: b.rescale(x, scale=0.5, out="int8"),
+        lambda b, x: b.table(b.rescale(x, scale=1 / 128, out="int8"), table),
+    )
+    reference = network("fp32", lambda b, x: x, lambda b, x: b.tanh(x))
+    x, cache = (RNG.integers(-127, 128, (1, rows, 64), np.int8) for rows in (2, 8))
+    report = tosa_core.accuracy(graph, [x, cache, places], reference)
+    assert [each.scale for each in report.layers[:2]] == pytest.approx([8192**-0.5 / 2, 8192**-0.5], rel=0.02)
+    assert not report.worst.fault and not report.notes
+
+
 def test_a_clamp_with_the_files_scale_only_repeats_the_loss_before_it():
     b = Builder()
     y = b.rescale(
@@ -68,7 +90,5 @@ def test_a_clamp_with_the_files_scale_only_repeats_the_loss_before_it():
     b = Builder()
     y = b.conv2d(b.input("x", "fp32", SAMPLE.shape), np.float32(WEIGHTS[0] / 512))
     reference = b.build(b.clamp(y, min_val=0.0, max_val=np.inf))
-    last = tosa_core.accuracy(graph, SAMPLE, reference, scales=dict.fromkeys(["x", "y1"], (1 / 128, 0))).ranked[
-        -1
-    ]
+    last = tosa_core.accuracy(graph, SAMPLE, reference, scales=dict.fromkeys(["x", "y1"], (1 / 128, 0))).ranked[-1]
     assert last.tensor == "y1" and last.output_snr is None

@@ -14,6 +14,8 @@ from tosa_core.accuracy_analysis.pairs import Pair
 from tosa_core.graph.dtypes import Array
 
 _ROUNDS, _NUDGE, _FEW_VALUES = 6, 0.02, 256
+# A table may follow a product of inputs whose scales are all guesses.
+_GAINS, _TABLE_GAINS = np.geomspace(1 / 4, 4, 65), np.geomspace(1 / 1024, 1024, 41)
 _FAR_OFF = 0.02  # an error, as a share of the largest integer
 
 # How far a layer's integers are from its float result, and that result, with one source's encoding replaced.
@@ -56,7 +58,8 @@ def find_correction(pair: Pair, actual: Array, error: float, trial: Trial) -> Co
         starts = [] if source.encoding.is_settled else [(Correction(source), False)]
         # With few values, or from far off, the slope leads nowhere.
         if starts and (actual.size < _FEW_VALUES or (pair.has_table and error > _FAR_OFF * pair.encoding.limits[1])):
-            grid = (Correction(source, float(gain)) for gain in np.geomspace(1 / 4, 4, 33 if pair.has_table else 65))
+            gains = _TABLE_GAINS if pair.has_table else _GAINS
+            grid = (Correction(source, float(gain)) for gain in gains)
             starts = [(min(grid, key=lambda each: trial(each.source, each.applied())[0]), False)]
         if pair.has_table and source.encoding.origin != "file" and not source.encoding.is_solved:
             starts.append((Correction(source), True))

@@ -151,7 +151,7 @@ def explained(pair: Pair, sums: Sums, is_fault: bool) -> tuple[str, str]:
             return "outliers", f"{coarse}, and the largest saturate"
         return (
             "saturation",
-            f"{100 * share:.2g}% of the values lie outside its range of {low:.3g} to {high:.3g}, and {reach}",
+            f"{100 * share:.3g}% of the values lie outside its range of {low:.3g} to {high:.3g}, and {reach}",
         )
     if has_outliers and peak > max(-low, high) / 8:
         return "outliers", coarse

@@ -69,7 +69,7 @@ def _verdict(layer: Layer, row: int, count: int) -> dict[str, Any]:
         "own SNR": decibels(layer.own_snr)
         + ("" if layer.output_snr is None else f"; alone it leaves the outputs at {decibels(layer.output_snr)}"),
         "levels": layer.levels
-        and f"{layer.levels_used} of {layer.levels} in use; {100 * layer.saturated:.2g}% of values saturate",
+        and f"{layer.levels_used} of {layer.levels} in use; {100 * layer.saturated:.3g}% of values saturate",
         "worst channels": channels and f"{channels}, along axis {layer.channel_axis}",
     }
     return {

@@ -139,8 +139,7 @@ class Pairing:
         if not pair.weights and _SCALE_WITH_INPUT.issuperset(kinds):
             pair.power = 1 + any(each.kind == "MUL" and each.inputs[0] is each.inputs[1] for each in float_operators)
         pair.has_table = "TABLE" in kinds
-        is_derivable = kinds == reference.arithmetic(float_operators) and all(each.encoding for each in sources)
-        formulas = scale_formulas(*sides, pair.weights) if is_derivable else []
+        formulas = scale_formulas(*sides, pair.weights) if kinds == reference.arithmetic(float_operators) else []
         trial = functools.partial(self._trial, pair, actual, encoder)
         self._check_sources(pair, actual, encoder, match, trial, bool(formulas))
         pair.relations = derived_relations(pair, formulas) or fitted_relations(pair, sampled(actual), trial, encoder)

@@ -19,7 +19,7 @@ _CLOSE_FIT = 0.15  # in 255ths of the range
 def derived_relations(pair: Pair, formulas: Sequence[tuple[float, Mapping[str, int]]]) -> list[Relation]:
     """From the layer's multipliers and bias. If they agree on its scale, it gets that one."""
     own, sources = pair.encoding, {each.tensor: each.encoding for each in pair.sources if each.encoding}
-    if own is None or not formulas:
+    if own is None or not formulas or any(name not in sources for _, exponents in formulas for name in exponents):
         return []
     relations = []
     for factor, exponents in formulas:

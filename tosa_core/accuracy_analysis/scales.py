@@ -57,6 +57,8 @@ def _of_result(
         multiplier, shift = (quantized.constant(each).astype(np.float64) for each in operator.inputs[1:3])
         fitting = (each for each in operands[0] if each.factor.size in (1, multiplier.size) or multiplier.size == 1)
         return [each.times(np.exp2(shift) / multiplier) for each in fitting]
+    if kind == "SCATTER" and all(is_varying):
+        return [*operands[0], *operands[2]]
     if kind in _LINEAR:
         has_addend = kind in ("ADD", "SUB") and len(operands) == 1
         addend = _constant_scale(operator, quantized, reference, _LEAST_ADDEND_LEVELS) if has_addend else None

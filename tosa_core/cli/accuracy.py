@@ -128,7 +128,7 @@ def _print_layers(report: AccuracyReport) -> None:
             f"{each.cosine:.4f}",
             f"{each.own_snr:.1f}",
             "" if each.output_snr is None else f"{each.output_snr:.1f}",
-            f"{100 * each.saturated:.2g}%" if each.saturated else "",
+            f"{100 * each.saturated:.3g}%" if each.saturated else "",
             each.levels_used or "",
             each.rank,
             " ".join(str(channel.index) for channel in each.worst_channels),
