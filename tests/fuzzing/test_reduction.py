@@ -11,7 +11,7 @@ from tosa_core.fuzzing.causes import cause_of
 from tosa_core.fuzzing.messages import signature_of
 from tosa_core.fuzzing.reduction import Reducer
 from tosa_core.fuzzing.trials import trial_here
-from tosa_core.plugin import Backend, BackendError
+from tosa_core.plugin import Backend, BackendError, OperatorBackend
 from tosa_core.runtime.registry import find_backend
 
 
@@ -51,6 +51,16 @@ def test_one_compiler_error_is_not_turned_into_another():
     small = reduced(Compiler(complaint))
     assert [operator.kind for operator in small.case.graph.operators] == ["NEGATE", "ABS"]
     assert cause_of(small) == "compiler: error: cannot fuse _ int32_"
+
+
+def test_damage_is_not_turned_into_an_error_of_rounding():
+    class TwoFaults(OperatorBackend):
+        name, kinds = "two", ("ABS",)
+
+        def compute(self, operator, x):
+            return np.abs(x) + np.int32(100 if x.shape[1] > 4 else 1)
+
+    assert reduced(TwoFaults()).case.graph.outputs[0].shape == (1, 5)
 
 
 def test_an_error_that_needs_another_output_is_saved_with_that_output():

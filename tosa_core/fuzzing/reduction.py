@@ -104,7 +104,8 @@ class Reducer:
         while self._trials > 0 and time.time() < self._deadline and (candidate := next(legal, None)):
             found = self._like(best, candidate)
             self._trials -= _COSTS.get(best.failure.kind, 1) if found else 1
-            if found:
+            # An operator that damages its result may also round it badly, which is another fault.
+            if found and found.failure.is_rounding <= best.failure.is_rounding:
                 return found
         return None
 

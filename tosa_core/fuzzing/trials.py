@@ -34,6 +34,7 @@ class Failure(NamedTuple):
     suspects: Case | None = None
     tensor: str | None = None  # the first wrong one
     needs_outputs: bool = False  # whether the diff has shown that it needs other tensors to be outputs too
+    is_rounding: bool = False  # whether the first wrong tensor is wrong only as rounding can be
 
     def is_like(self, other: Failure) -> bool:
         return self[:3] == other[:3]
@@ -69,9 +70,8 @@ def trial_here(
                 ran = {(name, operator.name) for operator, name in runner.ran.items() if name == names[0]}
                 trial = trial._replace(ran=trial.ran | ran, fast_paths=trial.fast_paths | runner.fast_paths)
                 if first := report.first:
-                    failure = Failure(
-                        "wrong", names, first.operator, str(report), first.case, first.tensor, bool(first.exposed)
-                    )
+                    details = first.case, first.tensor, bool(first.exposed), first.rounding
+                    failure = Failure("wrong", names, first.operator, str(report), *details)
                     return trial._replace(failure=failure)
         except (UnpredictableError, ValidationError, LimitError) as error:
             return Trial(undefined=error)
