@@ -28,7 +28,7 @@ from tosa_jit_backend.llvm.calls import Call, Operand
 from tosa_jit_backend.llvm.compiler import Compiler
 from tosa_jit_backend.llvm.emitter import emit
 from tosa_jit_backend.runtime.driver import BUDGET
-from tosa_jit_backend.runtime.plan import Plan, Row, named_operators, with_slack
+from tosa_jit_backend.runtime.plan import Plan, Row, is_brief, named_operators, with_slack
 from tosa_jit_backend.runtime.structures import StepKind
 from tosa_jit_backend.schedule.scheduler import Schedule, schedule_program
 from tosa_jit_backend.schedule.threads import CHUNKS_A_THREAD, chunk_counts
@@ -98,7 +98,10 @@ class _Table:
         if not first:  # a commit and a rollback are not worth waking threads for
             has_loops = any(row.kind == StepKind.TRIP for row in self.rows)
             counts = chunk_counts(
-                [(row.cost, row.extent if row.symbol else 1) for row in self.rows], has_loops, self._compilation
+                [(row.cost, row.extent if row.symbol else 1) for row in self.rows],
+                has_loops,
+                is_brief(self.rows),
+                self._compilation,
             )
             self.rows = [row._replace(chunks=count) for row, count in zip(self.rows, counts, strict=True)]
         self.rows.append(Row(StepKind.END))

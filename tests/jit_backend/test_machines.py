@@ -123,7 +123,7 @@ AS_ON_A_MAC = """
 import ctypes, re, llvmlite.binding as llvm, numpy as np, tosa_core
 llvm.get_process_triple = lambda: "x86_64-apple-darwin23.0.0"
 from tosa_jit_backend.runtime.driver import Machine, driver_source
-for name in re.findall(r"declare .*@(\\w+)", driver_source(Machine.host())):
+for name in re.findall(r"declare .*@(\\w+)\\(", driver_source(Machine.host())):
     llvm.add_symbol(f"_{name}", ctypes.cast(ctypes.CDLL(None)[name], ctypes.c_void_p).value)
 b, x = tosa_core.Builder(), np.random.default_rng(0).integers(-9, 9, (1, 32, 32, 64)).astype(np.float32)
 graph = b.build(b.tanh(b.conv2d(b.input("x", "fp32", x.shape), np.full((64, 3, 3, 64), 2**-8), pad=1), name="y"))

@@ -8,8 +8,11 @@ import pytest
 
 import tosa_core
 from tosa_core import Builder
+from tosa_core.plugin import Options
+from tosa_jit_backend import JitBackend
 from tosa_jit_backend.runtime import executable
-from tosa_jit_backend.runtime.driver import workers
+from tosa_jit_backend.runtime.driver import TRIAL_CALLS, TRIAL_PERIOD, workers
+from tosa_jit_backend.target import Machine
 
 rng = np.random.default_rng(0)
 IMAGE = rng.standard_normal((1, 40, 40, 16), np.float32)
@@ -98,3 +101,26 @@ def test_every_chunk_of_many_short_steps_runs_before_the_next_step(threads):
     models = [tosa_core.compile(b.build(y), backend="jit", threads=count) for count in (1, threads)]
     for turn in range(100):
         np.testing.assert_equal(*(model.run(np.roll(x, turn)) for model in models))
+
+
+def test_a_brief_run_tries_going_without_its_threads_and_gives_the_same_bits():
+    b, x = Builder(), rng.integers(-128, 128, (1, 24, 24, 32), np.int8)
+    graph = b.build(b.conv2d(b.input("x", "int8", x.shape), rng.integers(-127, 128, (32, 3, 3, 32)), name="y"))
+    native = JitBackend(Machine.host()).prepare(graph, Options(threads=2))
+    expected, alone = tosa_core.run(graph, x, "numpy")["y"], []
+    for _ in range(TRIAL_PERIOD + 2 * TRIAL_CALLS):
+        alone.append(native._main.is_alone)
+        assert np.array_equal(native.run([x])[0], expected)
+    half = TRIAL_CALLS // 2
+    assert alone[: 4 * half] == [0] * 3 * half + [1] * half
+    chosen = alone[4 * half]
+    assert alone[4 * half :] == [chosen] * (TRIAL_PERIOD - half) + [1 - chosen] * half
+
+
+@pytest.mark.parametrize("side", [4, 64])
+def test_map_takes_samples_in_any_memory_order_from_where_they_lie(side):
+    b = Builder()
+    model = tosa_core.compile(b.build(b.negate(b.input("x", "int32", (side, side)), name="y")), "jit", threads=2)
+    stack = rng.integers(-99, 99, (9, side, side), np.int32)
+    for samples in (stack, stack[::-2], list(stack), [each.T for each in stack], [stack[0]] * 3):
+        np.testing.assert_array_equal([each["y"] for each in model.map(samples)], np.negative(samples))

@@ -15,6 +15,7 @@ from tosa_core.graph import Graph, Operator
 from tosa_core.graph.dtypes import Array
 
 NamedType = tuple[str, np.dtype[Any]]
+Column = Array | Sequence[Array]  # one input of several samples
 NamedCall = Callable[[Any], dict[str, Array] | Literal[False]]
 
 
@@ -77,8 +78,8 @@ class Executable(abc.ABC):
         """How many samples `run_stacked` would like at once, or 0 if it is not to be called."""
         return 0
 
-    def run_stacked(self, stacks: Sequence[Array], count: int) -> Sequence[Array] | None:
-        """For a trusted backend: `run` on each row of contiguous stacks, with the results in new ones.
+    def run_stacked(self, columns: Sequence[Column], count: int) -> Sequence[Array] | None:
+        """For a trusted backend: `run` on each of so many samples, with a new stack of results for each output.
 
         None has the samples run one by one instead, as it must if one of them fails.
         """

@@ -260,9 +260,9 @@ class Model:
             return
         size = variant.stacker.stack_size()
         for part in (samples[first : first + size] for first in range(0, len(samples), size)):
-            stacks = self._signature.stacked(part)
+            columns = self._signature.columns(part)
             with self._guard.lock:
-                results = None if stacks is None else variant.stacker.run_stacked(stacks, len(part))
+                results = None if columns is None else variant.stacker.run_stacked(columns, len(part))
             yield map(run, part) if results is None else variant.named_rows(results, len(part))
 
     def _map_here(self, samples: Iterator[Any], run: Callable[[Any], Any]) -> Iterator[Any]:

@@ -68,6 +68,11 @@ class Signature:
 
     def stacked(self, samples: Sequence[Any]) -> list[Array] | None:
         """A stack of each input's arrays, or None unless all the samples fit and are on the host."""
+        columns = self.columns(samples)
+        return columns and [np.ascontiguousarray(column) for column in columns]
+
+    def columns(self, samples: Sequence[Any]) -> list[Any] | None:
+        """The same, with each input's arrays where they are."""
         columns = self._columns(samples)
         if columns is None or not all(map(_all_ready, columns, self._ready)):
             try:
@@ -76,7 +81,7 @@ class Signature:
                 return None
             if not all(isinstance(array, np.ndarray) for column in columns for array in column):
                 return None
-        return [np.ascontiguousarray(column) for column in columns]
+        return columns
 
     def _columns(self, samples: Sequence[Any]) -> list[Sequence[Any]] | None:
         """The usual forms, with no Python for each sample."""

@@ -2,6 +2,9 @@
 
 %Run = type $Run
 
+declare i64 @llvm.readcyclecounter()
+declare i64 @llvm.read_volatile_register.i64(metadata)
+
 ; Returns an Outcome.
 define internal i32 @run(ptr %run, ptr %pool) {
 entry:
@@ -84,7 +87,11 @@ endless:
 define i32 @resume(ptr %run) {
 entry:
   %pool.at = getelementptr %Run, ptr %run, i32 0, i32 $Run.pool
-  %pool = load ptr, ptr %pool.at
+  %given = load ptr, ptr %pool.at
+  %alone.at = getelementptr %Run, ptr %run, i32 0, i32 $Run.is_alone
+  %alone = load i64, ptr %alone.at
+  %shares = icmp eq i64 %alone, 0
+  %pool = select i1 %shares, ptr %given, ptr null
   %granted = call i1 @take(ptr %pool)
   %helpers = select i1 %granted, ptr %pool, ptr null
   %outcome = call i32 @run(ptr %run, ptr %helpers)
@@ -105,6 +112,55 @@ define i32 @start(ptr %run) {
   %trips.at = getelementptr %Run, ptr %run, i32 0, i32 $Run.trips_left
   store i64 %first, ptr %next.at
   store i64 %most, ptr %trips.at
+  %compares = extractvalue %Run %state, $Run.compares
+  %calls = extractvalue %Run %state, $Run.calls
+  %calls.at = getelementptr %Run, ptr %run, i32 0, i32 $Run.calls
+  %counted = add i64 %calls, %compares
+  store i64 %counted, ptr %calls.at
+  %later = add i64 %calls, $TRIAL_LEAD
+  %phase = urem i64 %later, $TRIAL_PERIOD
+  %usual = icmp uge i64 %phase, $TRIAL_CALLS
+  br i1 %usual, label %plain, label %trial
+plain:
   %outcome = call i32 @resume(ptr %run)
+  ret i32 %outcome
+trial:
+  %timed = call i32 @timed_run(ptr %run, i64 %phase)
+  ret i32 %timed
+}
+
+; A trial's first half runs the usual way, and its second the other way, which stays if it is quicker.
+define internal i32 @timed_run(ptr %run, i64 %phase) {
+entry:
+  %alone.at = getelementptr %Run, ptr %run, i32 0, i32 $Run.is_alone
+  %least.at = getelementptr %Run, ptr %run, i32 0, i32 $Run.least_ticks
+  %usual.at = getelementptr %Run, ptr %run, i32 0, i32 $Run.usual_ticks
+  %before = call i64 $CLOCK
+  %outcome = call i32 @resume(ptr %run)
+  %after = call i64 $CLOCK
+  %ticks = sub i64 %after, %before
+  %half = udiv i64 $TRIAL_CALLS, 2
+  %place = urem i64 %phase, %half
+  %opens = icmp eq i64 %place, 0
+  %earlier = load i64, ptr %least.at
+  %quicker = icmp ult i64 %ticks, %earlier
+  %counts = or i1 %opens, %quicker
+  %least = select i1 %counts, i64 %ticks, i64 %earlier
+  store i64 %least, ptr %least.at
+  %following = add i64 %place, 1
+  %closes = icmp eq i64 %following, %half
+  br i1 %closes, label %judge, label %done
+judge:
+  %usual = load i64, ptr %usual.at
+  store i64 %least, ptr %usual.at
+  %is.first = icmp ult i64 %phase, %half
+  %lost = icmp uge i64 %least, %usual
+  %turns = or i1 %is.first, %lost
+  %turn = zext i1 %turns to i64
+  %alone = load i64, ptr %alone.at
+  %turned = xor i64 %alone, %turn
+  store i64 %turned, ptr %alone.at
+  br label %done
+done:
   ret i32 %outcome
 }

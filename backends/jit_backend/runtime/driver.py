@@ -17,6 +17,10 @@ from tosa_jit_backend.target import Machine
 BUDGET = 1 << 34
 # Workers spin for about a third of a millisecond after a run, in case another follows, and then sleep.
 SPINS_BEFORE_SLEEP = 10_000
+# So many calls of each period, after the first so many, are timed: half with threads and half without. A half must
+# outlast the waking of a worker.
+TRIAL_CALLS, TRIAL_PERIOD = 32, 1024
+ARM_CLOCK = '@llvm.read_volatile_register.i64(metadata !{!"cntvct_el0"})'  # its cycle counter is the kernel's alone
 
 _new_lock = ctypes.PYFUNCTYPE(ctypes.c_void_p)(("PyThread_allocate_lock", ctypes.pythonapi))
 _acquire = ctypes.PYFUNCTYPE(ctypes.c_int, ctypes.c_void_p, ctypes.c_int)(("PyThread_acquire_lock", ctypes.pythonapi))
@@ -27,7 +31,15 @@ def driver_source(machine: Machine) -> str:
         Path(__file__).with_name(name).read_text("utf-8")
         for name in ("pool.ll", "driver.ll", "shortcut.ll", "samples.ll")
     )
-    return filled_in(source, SPIN_HINT="pause" if machine.is_x86 else "yield", YIELD_FUNCTION=system.YIELD_FUNCTION)
+    return filled_in(
+        source,
+        SPIN_HINT="pause" if machine.is_x86 else "yield",
+        YIELD_FUNCTION=system.YIELD_FUNCTION,
+        CLOCK="@llvm.readcyclecounter()" if machine.is_x86 else ARM_CLOCK,
+        TRIAL_CALLS=TRIAL_CALLS,
+        TRIAL_PERIOD=TRIAL_PERIOD,
+        TRIAL_LEAD=TRIAL_PERIOD - TRIAL_CALLS,
+    )
 
 
 class Driver:

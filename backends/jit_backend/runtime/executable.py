@@ -8,13 +8,14 @@ import time
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 
+from tosa_core.contract.backend import Column
 from tosa_core.contract.host_memory import HostExecutable
 from tosa_core.errors import failed_check
 from tosa_core.plugin import Array, Graph, KernelTime, KernelWork, NamedCall, NamedType, Options
 from tosa_jit_backend.llvm.binding import Library
 from tosa_jit_backend.runtime.driver import BUDGET, driver, workers
 from tosa_jit_backend.runtime.instance import Instance
-from tosa_jit_backend.runtime.plan import Plan, named_operators
+from tosa_jit_backend.runtime.plan import Plan, is_brief, named_operators
 from tosa_jit_backend.runtime.samples import SampleThreads
 from tosa_jit_backend.runtime.shortcut import make_shortcut
 from tosa_jit_backend.runtime.structures import Outcome, StepKind
@@ -36,6 +37,7 @@ class JitExecutable(HostExecutable):
         self._is_threaded = any(row.chunks > 1 for row in plan.rows)
         self._sample_threads: SampleThreads | None = None
         self._main = instance.new_run(0, BUDGET)
+        self._main.compares = self._is_threaded and is_brief(plan.rows)
         self._runs = [self._main, *map(instance.new_run, plan.endings)]
         self._start, self._commit, self._rollback = (
             functools.partial(self._driver.start, ctypes.byref(each)) for each in self._runs
@@ -62,12 +64,12 @@ class JitExecutable(HostExecutable):
             return 0
         return options.threads * max(min(STACK_COST // max(cost, 1), STACK_BYTES // max(size, 1), MOST_STACKED), 1)
 
-    def run_stacked(self, stacks: Sequence[Array], count: int) -> list[Array] | None:
+    def run_stacked(self, columns: Sequence[Column], count: int) -> list[Array] | None:
         if count < self._options.threads and self._is_threaded:
             return None
         if self._sample_threads is None:
             self._sample_threads = SampleThreads(self._plan, self._graph, self._options, self._library)
-        return self._sample_threads.run(stacks, count)
+        return self._sample_threads.run(columns, count)
 
     def commit(self) -> None:
         self._commit()

@@ -11,7 +11,9 @@ from numpy.lib.array_utils import byte_bounds
 from tosa_core.contract.host_memory import Layout
 from tosa_core.host.aligned import SLACK, aligned_zeros
 from tosa_core.plugin import Array, Graph, Operator
+from tosa_jit_backend.runtime.structures import StepKind
 
+BRIEF_COST = 1 << 25  # in multiply-adds
 UNCOPIED_BYTES = 1 << 15
 
 
@@ -70,3 +72,11 @@ def copy_with_slack(data: Array) -> Array:
     copy = aligned_zeros(data.nbytes + SLACK)[: data.nbytes]
     copy[:] = data.view(np.uint8)
     return copy
+
+
+def is_brief(rows: Sequence[Row]) -> bool:
+    """Whether the gain from threads depends on where the system has put them, so that the driver must try both ways.
+
+    The time of a loop would say nothing of that.
+    """
+    return sum(row.cost for row in rows) < BRIEF_COST and not any(row.kind == StepKind.TRIP for row in rows)

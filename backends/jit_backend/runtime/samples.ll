@@ -2,24 +2,24 @@
 
 %SampleRunner = type $SampleRunner
 
-; Copies one sample's arrays between their stacks and an arena, and returns where the next stack's address is.
-define internal ptr @copy_sample(ptr %ports, ptr %stacks, i64 %sample, i1 %inward) {
+; Copies one sample's arrays to or from an arena, and returns where the next table's address is.
+define internal ptr @copy_sample(ptr %ports, ptr %tables, i64 %sample, i1 %inward) {
 entry:
   br label %next
 next:
   %port.at = phi ptr [%ports, %entry], [%following, %copy]
-  %stack.at = phi ptr [%stacks, %entry], [%next.stack, %copy]
+  %table.at = phi ptr [%tables, %entry], [%next.table, %copy]
   %port = load %Port, ptr %port.at
   %own = extractvalue %Port %port, $Port.in_arena
   %over = icmp eq ptr %own, null
   br i1 %over, label %done, label %copy
 copy:
   %following = getelementptr %Port, ptr %port.at, i64 1
-  %next.stack = getelementptr ptr, ptr %stack.at, i64 1
+  %next.table = getelementptr ptr, ptr %table.at, i64 1
   %bytes = extractvalue %Port %port, $Port.size
-  %stack = load ptr, ptr %stack.at
-  %skipped = mul i64 %sample, %bytes
-  %row = getelementptr i8, ptr %stack, i64 %skipped
+  %table = load ptr, ptr %table.at
+  %row.at = getelementptr ptr, ptr %table, i64 %sample
+  %row = load ptr, ptr %row.at
   %array = load %Array, ptr %own
   %place = extractvalue %Array %array, 2
   %to = select i1 %inward, ptr %place, ptr %row
@@ -27,11 +27,12 @@ copy:
   call ptr @memcpy(ptr %to, ptr %from, i64 %bytes)
   br label %next
 done:
-  ret ptr %stack.at
+  ret ptr %table.at
 }
 
-; The operands are the stacks of the inputs and then of the outputs. A thread's scratch memory is its %SampleRunner.
-define i32 @run_samples(ptr %stacks, i64 %begin, i64 %end, ptr %scratch) {
+; The operands are tables of each sample's address, for the inputs and then the outputs. A thread's scratch memory is
+; its %SampleRunner.
+define i32 @run_samples(ptr %tables, i64 %begin, i64 %end, ptr %scratch) {
 entry:
   %runner = load %SampleRunner, ptr %scratch
   %run = extractvalue %SampleRunner %runner, $SampleRunner.run
@@ -40,7 +41,7 @@ entry:
   br label %next
 next:
   %sample = phi i64 [%begin, %entry], [%following, %keep]
-  %results = call ptr @copy_sample(ptr %inputs, ptr %stacks, i64 %sample, i1 true)
+  %results = call ptr @copy_sample(ptr %inputs, ptr %tables, i64 %sample, i1 true)
   %outcome = call i32 @start(ptr %run)
   %passed = icmp eq i32 %outcome, $Outcome.DONE
   br i1 %passed, label %keep, label %done

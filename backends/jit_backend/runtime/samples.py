@@ -7,6 +7,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from tosa_core.contract.backend import Column
 from tosa_core.host.aligned import aligned_zeros
 from tosa_core.plugin import Array, Graph, Options
 from tosa_jit_backend.llvm.binding import Library
@@ -17,6 +18,7 @@ from tosa_jit_backend.runtime.shortcut import port_table
 from tosa_jit_backend.runtime.structures import CACHE_LINES, DriverStep, Run, SampleRunner, StepKind
 
 CHUNKS_A_THREAD = 4
+LARGEST_STACKED_BYTES = 4 << 10  # a larger array takes longer to copy than to ask for its address
 
 
 class SampleThreads:
@@ -36,10 +38,12 @@ class SampleThreads:
             runners.append(SampleRunner(*map(ctypes.addressof, (run, inputs, outputs))))
         self._runners = (SampleRunner * self._threads)(*runners)
 
-    def run(self, stacks: Sequence[Array], count: int) -> list[Array] | None:
+    def run(self, columns: Sequence[Column], count: int) -> list[Array] | None:
         """None if a sample failed, or ran so long that Python must look for Ctrl-C."""
         results = [np.empty((count, *each.shape), each.dtype) for each in self._instances[0].outputs]
-        addresses = np.array([each.ctypes.data for each in (*stacks, *results)], np.uint64)
+        arrays = [*map(_contiguous, columns), *results]
+        tables = np.array([_addresses(each) for each in arrays], np.int64)
+        addresses = np.array(_addresses(tables), np.int64)
         chunks = min(count, self._threads * CHUNKS_A_THREAD)
         samples = DriverStep(
             kind=StepKind.CALL,
@@ -54,3 +58,15 @@ class SampleThreads:
         pool = workers(self._driver, self._threads).address if self._threads > 1 else None
         run = Run(steps=ctypes.addressof(steps), pool=pool, budget=BUDGET)
         return None if self._driver.start(ctypes.byref(run)) else results
+
+
+def _contiguous(column: Column) -> Column:
+    if isinstance(column, np.ndarray) or column[0].nbytes <= LARGEST_STACKED_BYTES:
+        return np.ascontiguousarray(column)
+    return list(map(np.ascontiguousarray, column))
+
+
+def _addresses(column: Column) -> Array | list[int]:
+    if isinstance(column, np.ndarray):
+        return np.arange(len(column)) * (column.nbytes // len(column)) + column.ctypes.data
+    return [each.ctypes.data for each in column]

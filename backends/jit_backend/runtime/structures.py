@@ -50,6 +50,11 @@ class Run(ctypes.Structure):
         ("trips_left", c_int64),
         ("most_trips", c_int64),
         ("failed_check", c_int64),
+        ("compares", c_int64),  # whether it times itself with and without the pool
+        ("is_alone", c_int64),  # whether it goes without
+        ("calls", c_int64),
+        ("least_ticks", c_int64),  # of the calls in this half of a trial
+        ("usual_ticks", c_int64),  # the same for the first half
     )
 
 
@@ -102,7 +107,7 @@ class _Source(string.Template):
     idpattern = r"[\w.]+"
 
 
-def filled_in(source: str, **others: str) -> str:
+def filled_in(source: str, **others: object) -> str:
     """`$Run` becomes that structure's type, `$Run.next` the number of its field, and `$Outcome.DONE` that value."""
     names: dict[str, object] = {"CACHE_LINES": CACHE_LINES, "REFERENCE_COUNT_BYTES": REFERENCE_COUNT_BYTES, **others}
     for kind in (StepKind, Outcome):
