@@ -82,7 +82,8 @@ def faults(sums: Mapping[Pair, Sums]) -> dict[Pair, float]:
         usual = np.quantile(sizes, 0.5, axis=0, method="lower") if len(sizes) > 2 else 0
         limits = np.maximum((_IN_ONE_CHANNEL, _IN_ALL_CHANNELS), _TIMES_THE_OTHERS * usual)
         for pair, times in zip(excesses, (sizes / limits).max(1).tolist(), strict=True):
-            if pair.correction or times > 1:
+            # Where a sum mostly cancels, even sound weights leave more than is usual.
+            if pair.correction or times > (2 if pair.weights and pair.weights.are_sound else 1):
                 found[pair] = times + bool(pair.correction)
     return found
 

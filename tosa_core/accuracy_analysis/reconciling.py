@@ -115,12 +115,12 @@ def _suspects(relations: Sequence[tuple[Pair, Relation]]) -> list[_Suspect]:
     def doubt(pair: Pair) -> float:
         """Weights are more to get wrong, a table less, and a layer without a multiplier has nothing."""
         if pair.weights:
-            return -0.5 if pair.weights.are_sound and pair.weights.fill_range else -10
+            return -1.5 if pair.weights.are_sound and pair.weights.fill_range else -10
         return float(pair.has_table) if pair.rescales else 50
 
     whole = [_Suspect(pair, rows, doubt(pair)) for pair, rows in results.items()]
     # A table that fits its function at another scale is hardly that way by accident.
-    parts = (_Suspect(pair, [row], doubt(pair) + 1 + 9 * pair.has_table) for row, (pair, _) in enumerate(relations))
+    parts = (_Suspect(pair, [row], doubt(pair) + 2 + 8 * pair.has_table) for row, (pair, _) in enumerate(relations))
     return whole + [each for each in parts if each.rows != results.get(each.pair)]
 
 
