@@ -118,7 +118,8 @@ class Analysis:
                 kept += [sample] if sample and len(kept) < sensitivity.MOST_SAMPLES else []
         if not kept:
             raise next(reversed(failed.values()))
-        layers, outputs = assembly.ranked_layers(meter, totals, kept), assembly.outputs(meter, totals)
+        layers = assembly.ranked_layers(meter, totals, kept, self.options.threads)
+        outputs = assembly.outputs(meter, totals)
         graph, errors = meter.prepared(kept[0])[0].graph, {name: str(error) for name, error in failed.items()}
         notes = list(self._notes(pairs, totals))
         return AccuracyReport(

@@ -21,7 +21,7 @@ _CHANNELS_LISTED = 3
 _QUARTER_OCTAVES_SHOWN = 96
 
 
-def ranked_layers(meter: Meter, totals: Totals, samples: Sequence[Sample]) -> list[Layer]:
+def ranked_layers(meter: Meter, totals: Totals, samples: Sequence[Sample], threads: int) -> list[Layer]:
     """Faults come first, and then the layers that harm the outputs most."""
     quantized, _, reference, _ = meter.prepared(samples[0])
     tensors = {pair: quantized.by_name[pair.tensor] for pair in meter.pairs if pair.tensor in totals.layers}
@@ -45,7 +45,7 @@ def ranked_layers(meter: Meter, totals: Totals, samples: Sequence[Sample]) -> li
         gross = {pair for pair, times in faults.items() if 2 * times >= max(faults.values())}
         return sorted(order, key=lambda pair: (pair not in gross, pair not in faults, -blames.get(pair, -1)))
 
-    harms = output_harms(meter, samples, suspects, sums, ranked)
+    harms = output_harms(meter, samples, suspects, sums, ranked, threads)
     alone = {pair: harm.noise for pair, harm in harms.items() if harm.is_alone}
     faults = diagnosis.harmful(faults, alone, sums)
     layers = {

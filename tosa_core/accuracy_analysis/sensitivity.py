@@ -40,7 +40,12 @@ Ranker = Callable[[Mapping[Pair, Harm]], Sequence[Pair]]  # the worst first
 
 
 def output_harms(
-    meter: Meter, samples: Sequence[Sample], suspects: Sequence[Pair], sums: Mapping[Pair, Sums], ranked: Ranker
+    meter: Meter,
+    samples: Sequence[Sample],
+    suspects: Sequence[Pair],
+    sums: Mapping[Pair, Sums],
+    ranked: Ranker,
+    threads: int,
 ) -> dict[Pair, Harm]:
     """`suspects` has the likeliest first. A layer is left out if its errors cannot be reproduced in bounded memory."""
     _, _, reference, first = meter.prepared(samples[0])
@@ -54,7 +59,8 @@ def output_harms(
     switched = SwitchedGraph(reference.graph, reaches, with_errors)
     is_compiled = runs_to_repay(switched.graph) < len(suspects) * len(samples)
     backends = select_backends("jit" if is_compiled else "numpy", switched.graph, once=False)
-    runner = replace(reference.runner.apart(), backends=backends)
+    options = replace(reference.runner.options, threads=threads) if is_compiled else reference.runner.options
+    runner = replace(reference.runner.apart(), backends=backends, options=options)
     seconds = sum(map(numpy_seconds, reference.graph.operators)) / (_JIT_SPEEDUP if is_compiled else 1)
     trials = max(_LEAST_TRIALS, int(_SECONDS / (seconds + 1e-4)))
 
