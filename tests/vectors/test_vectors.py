@@ -18,8 +18,8 @@ int main(void) {
     for (int i = 0; i < INPUT_0_A_B_SIZE; i++) y[i] = (int8_t)~input_0_a_b[i];
     return tosa_outputs[0].bytes != sizeof y || memcmp(y, tosa_outputs[0].data, sizeof y) || TOSA_LAYER_COUNT != 5
         || strcmp(tosa_inputs[0].name, "../a \"b\"?\?/*/\\\303\251") || output_1_wide[0] != -3
-        || output_2_real[0] != 0.1f || !isnan(output_2_real[1]) || output_2_real[2] != -INFINITY
-        || output_3_half[0] != 0x3dcd;
+        || output_2_real[0] != 0.1f || !isnan(output_2_real[1]) || !signbit(output_2_real[1])
+        || output_2_real[2] != -INFINITY || output_3_half[0] != 0x3dcd;
 }
 """
 BENCH = """
@@ -42,7 +42,7 @@ def written(cli, tmp_path, monkeypatch):
     wide = b.matmul(b.input("w", "int16", (1, 1, 1)), np.int16([[[3]]]), name="wide")
     real = b.identity(b.identity(b.input("f", "fp32", (3,)), name="inner"), name="real")
     tosa_core.save(b.build(y, wide, real, b.cast(real, "bf16", name="half")), "model.tosa")
-    inputs = {NAME: [[-128, 0], [1, 127]], "w": [[[-1]]], "f": np.float32([0.1, np.nan, -np.inf])}
+    inputs = {NAME: [[-128, 0], [1, 127]], "w": [[[-1]]], "f": np.float32([0.1, -np.nan, -np.inf])}
     np.savez("inputs.npz", **inputs)
 
     def write(encoding):

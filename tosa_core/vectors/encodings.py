@@ -76,8 +76,10 @@ def _integer_literal(value: int) -> str:
 
 
 def _float_literal(value: float) -> str:
-    """Nine digits name an fp32 exactly."""
-    return f"{value:.8e}f" if math.isfinite(value) else "NAN" if math.isnan(value) else f"{'-' * (value < 0)}INFINITY"
+    """Nine digits name an fp32 exactly. A NaN keeps its sign, so that the array has the bytes of the raw file."""
+    if math.isfinite(value):
+        return f"{value:.8e}f"
+    return "-" * (math.copysign(1, value) < 0) + ("NAN" if math.isnan(value) else "INFINITY")
 
 
 def _string_literal(text: str) -> str:
