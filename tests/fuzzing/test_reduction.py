@@ -70,7 +70,7 @@ def test_an_error_that_needs_another_output_is_saved_with_that_output():
 
     small = reduced(Compiler(complaint))
     assert "only when 'inner' is also an output" in small.report
-    assert cause_of(small) == "compiler: error: only when another tensor is also an output (killed)"
+    assert cause_of(small) == "compiler: fails: only when another tensor is also an output"
     with pytest.raises(BackendError, match="killed"):
         tosa_core.run(small.case.graph, small.case.inputs, Compiler(complaint))
 

@@ -15,13 +15,14 @@ from tosa_core.fuzzing.trials import Failure
 from tosa_core.graph import Operator
 from tosa_core.graph.text import printable
 
-_NEEDS_OUTPUTS = "only when another tensor is also an output"
+# A backend that mixes up its outputs' buffers gives a wrong result in one graph and crashes in the next.
+_NEEDS_OUTPUTS = "fails: only when another tensor is also an output"
 
 
 def stated_cause(failure: Failure) -> str | None:
     """The cause, if the diff or the backend's own message gives it, so that no reduction is needed to learn it."""
     if failure.needs_outputs:
-        return f"{failure.backend[0]}: wrong: {_NEEDS_OUTPUTS}"
+        return f"{failure.backend[0]}: {_NEEDS_OUTPUTS}"
     if failure.kind != "error" or failure.signature.startswith(UNEXPLAINED):
         return None
     return printable(f"{failure.backend[0]}: error: {failure.signature}")
@@ -39,7 +40,7 @@ def cause_of(reproducer: Reproducer) -> str:
     elif reproducer.unused:
         needs = "only when a result is unused"
     elif reproducer.exposed:
-        needs = _NEEDS_OUTPUTS
+        return f"{failure.backend[0]}: {_NEEDS_OUTPUTS}"
     elif reproducer.samples:
         needs = f"{failure.signature * (failure.kind == 'wrong')} only after other inputs".strip()
     else:
