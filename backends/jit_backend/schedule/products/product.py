@@ -20,7 +20,7 @@ from tosa_jit_backend.target import BF16, Machine
 L1_BYTES, L2_BYTES = 24 << 10, 256 << 10  # what a loop may count on keeping in each cache
 MOST_BLOCK_ROWS = 256
 ROWS_WORTH = 8  # in columns, when threads choose which to divide
-SHORT_EPILOGUE_NODES, LONG_EPILOGUE_NODES = 6, 24
+SHORT_EPILOGUE_NODES, LONG_EPILOGUE_NODES = 8, 24  # the first has room for a float bias and residual
 THIN_DEPTH_STEPS = 96
 
 
@@ -75,6 +75,8 @@ class ProductSchedule:
                 min(depth * left.buffer.dtype.itemsize, left.buffer.nbytes // math.prod(self.sides)),
             )
         rows = min(budget // max(row_bytes, 1), MOST_BLOCK_ROWS)
+        if budget == L2_BYTES and rows < tiling.width:  # in so deep a product, rows are the cheaper to read again
+            rows = MOST_BLOCK_ROWS
         blocks = steps(tiles, max(rows // tiling.rows, 1))
         # Threads that divide the rows keep what they wrote, but each reads all of the right operand.
         if batches == 1 and math.prod(self.sides) * ROWS_WORTH >= self.kernel.shape[-1]:
