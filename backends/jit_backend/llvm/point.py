@@ -14,7 +14,8 @@ from tosa_jit_backend.llvm.builder import Function, Value, literal, vector_liter
 from tosa_jit_backend.llvm.calls import Operand
 from tosa_jit_backend.llvm.lookups import LANES, ByteTable, WordTable
 from tosa_jit_backend.llvm.parameters import Parameters
-from tosa_jit_backend.schedule.loops import SHUFFLED_STRIDE, least_bits
+from tosa_jit_backend.schedule.element_widths import least_bits
+from tosa_jit_backend.schedule.loops import SHUFFLED_STRIDE
 from tosa_jit_backend.target import Machine, NumpyType
 
 

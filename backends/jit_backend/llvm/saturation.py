@@ -45,9 +45,8 @@ def saturated(fn: Function, machine: Machine, numbers: Numbers, node: Expr, valu
     if in_bytes and (pack := machine.pack("packuswb" if is_unsigned else "packsswb")):
         sign = "u" if is_unsigned else "s"
         value, order = _packed(fn, pack, value, order, 2 * width)
-    value = fn.overloaded(
-        f"{sign}min", fn.overloaded(f"{sign}max", value, number("lo", node.lo)), number("hi", node.hi)
-    )
+    for name, bound in (("max", node.lo), ("min", node.hi)):
+        value = fn.overloaded(sign + name, value, number(name, bound))
     value = fn.shuffle(value, sorted(range(value.lanes), key=order.__getitem__))
     return fn.cast("zext", value, "i16") if sign == "u" else value
 

@@ -21,7 +21,8 @@ def starting_values(kernel: Kernel, only_constants: bool) -> tuple[Expr, Expr | 
     """
     (total,) = kernel.reductions()
     nodes, terms = in_order(kernel.roots(), is_reduction), list[Expr]()
-    while total.kind is Kind.INT and kernel.reductions()[0].args[0].kind is Kind.INT and total not in kernel.roots():
+    is_integer = total.kind is total.args[0].kind is Kind.INT
+    while is_integer and total not in kernel.roots():
         user, *others = (node for node in nodes if total in node.args)
         if others or user.op not in ("add", "sub") or user.args[0] is not total or user.work_bits > 32:
             break
@@ -35,11 +36,9 @@ def starting_values(kernel: Kernel, only_constants: bool) -> tuple[Expr, Expr | 
 
 def _wrapping_sum(first: Expr, second: Expr) -> Expr:
     total = first + second
-    return (
-        constant(total.values().astype(np.int32), total.view.shape if total.view else ())
-        if total.is_constant
-        else total.within(*INT32_BOUNDS)
-    )
+    if not total.is_constant:
+        return total.within(*INT32_BOUNDS)
+    return constant(total.values().astype(np.int32), total.view.shape if total.view else ())
 
 
 def _is_by_column_or_row(term: Expr) -> bool:
@@ -47,12 +46,8 @@ def _is_by_column_or_row(term: Expr) -> bool:
     views = [node.view for node in nodes if node.view]
     is_plain = all(node.op in ("load", "const", "add", "mul", "shl") and node.work_bits <= 32 for node in nodes)
     is_in_memory = all(view.buffer is not POSITIONS and view.strides[-1] in (0, 1) for view in views)
-    return (
-        is_plain
-        and is_in_memory
-        and term.lo > INT32_BOUNDS[0]
-        and not any(all(view.strides[-2:]) and len(view.shape) > 1 for view in views)
-    )
+    varies_both_ways = any(len(view.shape) > 1 and all(view.strides[-2:]) for view in views)
+    return is_plain and is_in_memory and not varies_both_ways and term.lo > INT32_BOUNDS[0]  # it may be negated
 
 
 def _row_strides(term: Expr) -> int:

@@ -9,12 +9,13 @@ import operator
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from tosa_core.ir import POSITIONS, Buffer, Compilation, Expr, FastPath, Kernel, Kind, Store, View
+from tosa_core.ir import POSITIONS, Buffer, Compilation, Expr, FastPath, Kernel, Store, View
 from tosa_core.ir.views import contiguous_strides
 from tosa_core.plugin import Shape
 from tosa_jit_backend.schedule.counts import steps, vector_lanes
+from tosa_jit_backend.schedule.element_widths import least_bits, sums_bytes
 from tosa_jit_backend.schedule.epilogues import longest_chain
-from tosa_jit_backend.schedule.narrowing import ENTRIES, byte_lookup, is_small_table
+from tosa_jit_backend.schedule.narrowing import byte_lookup, is_small_table
 from tosa_jit_backend.schedule.words import in_words
 from tosa_jit_backend.target import Machine
 
@@ -103,25 +104,6 @@ def result_lanes(kernel: Kernel, machine: Machine, compilation: Compilation) -> 
     nodes = kernel.nodes()
     best = _across_rows(kernel, nodes, machine, compilation) or _best_vectors(kernel, nodes, machine, compilation)
     return best.lanes if best.axis < len(kernel.shape) else _combined_rows(kernel, compilation)
-
-
-def least_bits(nodes: Sequence[Expr]) -> int:
-    """The width in which a kernel's integers are computed at least, since changing width costs more than it saves."""
-    widths = (32 if n.kind.is_float else n.work_bits for n in nodes if n.op != "const" and n.kind is not Kind.BOOL)
-    return min(max(widths, default=8), 32)
-
-
-def sums_bytes(kernel: Kernel, machine: Machine, compilation: Compilation) -> bool:
-    """Whether its reductions are sums of bytes, along rows that are long enough for the instruction that does that."""
-    nodes = kernel.reductions()
-    if not nodes or not machine.byte_sums or kernel.reduced[-1] < machine.vector_bytes:
-        return False
-    are_sums = all(node.param == "add" and node.kind is Kind.INT and node.bits <= 32 for node in nodes)
-    if not are_sums or any(node.args[0].hi - node.args[0].lo >= ENTRIES for node in nodes):
-        return False
-    inside = (node.view for node in kernel.reads() if node.view and len(node.view.shape) > len(kernel.shape))
-    is_along_rows = all(view.strides[-1] in (0, 1) for view in inside)
-    return is_along_rows and not any(c.inside for c in kernel.checks) and compilation.wants(FastPath.BYTE_SUMS)
 
 
 def lane_offsets(view: View, steps: Sequence[Shape]) -> list[int]:

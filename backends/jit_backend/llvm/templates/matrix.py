@@ -114,7 +114,10 @@ class MatrixTemplate:
         return sums
 
     def _finish_from_registers(self, rows: list[Place], column: Coordinate, sums: list[Value]) -> None:
-        pieces, count = self._pieces(rows, column, self.tiling.vectors), self.schedule.vectors_together
+        pieces, count = (
+            self._pieces(rows, column, self.tiling.vectors, self.tiling.lanes),
+            self.schedule.vectors_together,
+        )
         while pieces:
             count = min(count, 1 << len(pieces).bit_length() - 1)
             self._finish(pieces[:count], sums[:count])
@@ -122,33 +125,29 @@ class MatrixTemplate:
 
     def _finish_from_memory(self, block: _Block, first: Coordinate, held: Value) -> None:
         """In a loop of its own, the epilogue's code is short, and has all the registers."""
-        fn, tiling, together = self.fn, self.tiling, self.schedule.vectors_together
-        vectors = math.gcd(tiling.vectors, together)
-        rows, step = math.gcd(tiling.rows, together // vectors), vectors * tiling.lanes
-        is_whole = self.columns == tiling.width or (self.schedule.joins_rows and step == tiling.width)
-        if not is_whole or together == 1:
-            rows, vectors, step = 1, 1, vector_lanes(self.columns, 16) if self.columns != step else step
-        with (
-            fn.loop(steps(self.columns, step)) as across,
-            fn.loop(block.tiles) as tile,
-            fn.loop(tiling.rows // rows) as row,
-        ):
+        fn, tiling, (rows, vectors, lanes) = self.fn, self.tiling, self._epilogue_step()
+        step, pitch = vectors * lanes, tiling.width * self.item
+        counts = steps(self.columns, step), block.tiles, tiling.rows // rows
+        with fn.loop(counts[0]) as across, fn.loop(counts[1]) as tile, fn.loop(counts[2]) as row:
             column, top = stepped(fn, across.index, self.columns, step).variable, fn.binary("mul", row.index, rows)
             number = fn.binary("add", fn.binary("mul", tile.index, tiling.rows), top)
-            start = fn.moved(
-                held, fn.binary("mul", fn.binary("add", fn.binary("mul", number, tiling.width), column), self.item)
-            )
+            start = fn.moved(fn.moved(held, fn.binary("mul", column, self.item)), fn.binary("mul", number, pitch))
+            skips = (below * pitch + at * lanes * self.item for below in range(rows) for at in range(vectors))
+            sums = [fn.load(fn.moved(start, skip), tiling.dot.accumulator, lanes, here=True) for skip in skips]
             places = [self._place(block, tile.index, Coordinate(top, below)) for below in range(rows)]
-            skips = (below * tiling.width + at * tiling.lanes for below in range(rows) for at in range(vectors))
-            sums = [
-                fn.load(fn.moved(start, skip * self.item), tiling.dot.accumulator, step // vectors, here=True)
-                for skip in skips
-            ]
-            pieces = self._pieces(places, Coordinate(fn.binary("add", first.variable, column)), vectors)
-            self._finish(pieces if step == vectors * tiling.lanes else [Piece(pieces[0].place, step)], sums)
+            left = Coordinate(fn.binary("add", first.variable, column))
+            self._finish(self._pieces(places, left, vectors, lanes), sums)
 
-    def _pieces(self, rows: list[Place], column: Coordinate, vectors: int) -> list[Piece]:
-        lanes = self.tiling.lanes
+    def _epilogue_step(self) -> tuple[int, int, int]:
+        """The rows, the vectors of each, and the lanes of those, that one trip of the epilogue's loop finishes."""
+        tiling, together = self.tiling, self.schedule.vectors_together
+        vectors = math.gcd(tiling.vectors, together)
+        fits = self.columns == tiling.width or (self.schedule.joins_rows and vectors == tiling.vectors)
+        if together == 1 or not fits:
+            return 1, 1, vector_lanes(self.columns, 16)
+        return math.gcd(tiling.rows, together // vectors), vectors, tiling.lanes
+
+    def _pieces(self, rows: list[Place], column: Coordinate, vectors: int, lanes: int) -> list[Piece]:
         starts = range(0, vectors * lanes, lanes)
         return [Piece([*row, column.plus(at)], min(self.columns - at, lanes)) for row in rows for at in starts]
 

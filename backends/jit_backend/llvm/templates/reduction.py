@@ -10,7 +10,8 @@ from tosa_core.ir import Expr, FastPath, Kind
 from tosa_jit_backend.llvm.builder import ELEMENTS, FLOATS, Function, Value, literal, vector_literal
 from tosa_jit_backend.llvm.permuted_points import TransposingPoint
 from tosa_jit_backend.llvm.point import Context, Coordinate, Place, Point
-from tosa_jit_backend.schedule.loops import GRANULE_BYTES, UNROLLED_NODES, UNROLLED_TAPS, sums_bytes
+from tosa_jit_backend.schedule.element_widths import sums_bytes
+from tosa_jit_backend.schedule.loops import GRANULE_BYTES, UNROLLED_NODES, UNROLLED_TAPS
 from tosa_jit_backend.target import BF16
 
 

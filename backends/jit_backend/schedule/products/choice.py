@@ -40,13 +40,10 @@ def tiling_of(kernel: Kernel, machine: Machine, compilation: Compilation, is_who
         widths = widths[: machine.registers // 8][-1:]  # it suits any number of rows, so variants pack alike
     dividing = [each for each in widths if columns % (each * plain.lanes) == 0]
     is_unpacked = is_whole and is_fresh and right.strides[plain.rank - 1] == 1 and bool(dividing)
-    widths, compression = dividing if is_unpacked else widths, None
+    widths = dividing if is_unpacked else widths
+    compression = None
     if compilation.wants(FastPath.NARROW_WEIGHTS, plain.has_few_rows and size >= COLD_WEIGHTS):
-        compression = Compression.of(plain.product.dot.args[1])
-    if compression is Compression.INT4 and plain.dot.right == I8 and widths[widths[0] % 2 :: 2]:
-        widths = widths[widths[0] % 2 :: 2]
-    elif compression is Compression.INT4 or (compression is Compression.FP16 and not machine.converts_half):
-        compression = None
+        compression, widths = _compression(plain, widths, machine)
     sides = [kernel.shape[axis] for axis in plain.product.row_axes] or [1]
     forms = _forms(plain._replace(compression=compression), sides, is_whole, machine, compilation)
     options = [option for form in forms for option in _sized(form, sides, widths, machine.registers)]
@@ -74,7 +71,16 @@ def _plainest(kernel: Kernel, machine: Machine, compilation: Compilation) -> Til
     return Tiling(product, dot, lanes) if compilation.wants(FastPath.MATRIX_TEMPLATE) else None
 
 
+def _compression(plain: Tiling, widths: list[int], machine: Machine) -> tuple[Compression | None, list[int]]:
+    """How the weights can be stored, and the widths that suit that. In int4, two vectors share their bytes."""
+    compression, even = Compression.of(plain.product.dot.args[1]), [each for each in widths if each % 2 == 0]
+    if compression is Compression.INT4:
+        return (compression, even) if plain.dot.right == I8 and even else (None, widths)
+    return None if compression is Compression.FP16 and not machine.converts_half else compression, widths
+
+
 def paths_of(form: Tiling) -> dict[FastPath, bool]:
+    """Whether it takes each of the fast paths that forms differ in."""
     return {
         FastPath.PAIRED_ROWS: form.dot.rows > 1,
         FastPath.SCATTERED_ROWS: form.scattered,
@@ -121,12 +127,9 @@ def _sized(
     columns = form.product.left.shape[form.rank - 1]
     for rows in range(dot.rows, min(side, most) + 1, dot.rows):
         tiles = math.prod(sides) // side * steps(side, rows)
-        if (
-            rows > dot.rows
-            and steps(side, rows - dot.rows) == steps(side, rows)
-            and rows > SUMS_IN_FLIGHT // widths[-1]
-        ):
-            continue  # it only overlaps more
+        only_overlaps_more = rows > dot.rows and steps(side, rows - dot.rows) == steps(side, rows)
+        if only_overlaps_more and rows > SUMS_IN_FLIGHT // widths[-1]:
+            continue
         share = _share_of_products(form._replace(rows=rows), sides) if form.padding else 1
         for vectors in widths:
             products, weights = rows * vectors, vectors * dot.rows

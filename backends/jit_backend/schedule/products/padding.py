@@ -29,12 +29,11 @@ class Padding(NamedTuple):
         pitch, taps, outputs = width * channels, left.shape[rank], left.shape[rank - 3]
         stride, rest = divmod(left.strides[rank - 3], pitch)
         padding = Padding(stride, range(top, height - bottom), range(before, width - after))
-        is_one_image = (outputs - 1) * stride + taps <= height and not any(
-            each % (height * pitch) for each in left.strides[: rank - 3]
-        )
+        is_one_image = (outputs - 1) * stride + taps <= height
+        are_images = is_one_image and not any(each % (height * pitch) for each in left.strides[: rank - 3])
         across = (left.shape[rank - 2] - 1) * left.strides[rank - 2] + left.shape[-1]
         are_rows = not rest and left.strides[rank:] == (pitch, 1) and left.strides[rank - 2] > 0 and across <= pitch
-        if not (is_one_image and are_rows and stride > 0 and all(padding.real_taps(y, taps) for y in (0, outputs - 1))):
+        if not (are_images and are_rows and stride > 0 and all(padding.real_taps(y, taps) for y in (0, outputs - 1))):
             return None
         if weights.dtype.kind == "f" and not np.isfinite(weights).all():  # zero times infinity is NaN
             return None
