@@ -48,9 +48,10 @@ def transformed_weights(product: MatrixProduct, down: Method, across: Method) ->
     both: Array = np.kron(down.weights, across.weights).astype(np.float32 if dtype == I16 else np.float64)
     if dtype == F32:
         both /= down.divisor * across.divisor
-    taps = taps_of(product).transpose(1, 2, 0, 3)
-    result = np.empty((len(both), *taps.shape[2:]), dtype)
-    for first in range(0, taps.shape[2], 32):  # all at once, the wide values would take three times the memory
-        some = taps[:, :, first : first + 32].astype(both.dtype, order="C")
-        result[:, first : first + 32] = np.tensordot(both, some.reshape(9, *some.shape[2:]), 1)
+    taps = taps_of(product)
+    result = np.empty((len(both), len(taps), taps.shape[-1]), dtype)
+    for first in range(0, len(taps), 32):  # all at once, the wide values would take three times the memory
+        some = taps[first : first + 32].astype(both.dtype, order="C")
+        # A product for each column is too small for BLAS to wake its threads, which would take LLVM's core.
+        result[:, first : first + 32] = (both @ some.reshape(len(some), 9, -1)).swapaxes(0, 1)
     return result
