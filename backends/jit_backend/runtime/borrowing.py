@@ -14,6 +14,7 @@ from tosa_core.host.aligned import SLACK
 from tosa_core.plugin import Array
 
 KEPT_OUTPUTS = 2  # a caller often holds one call's outputs during the next
+MOST_ALLOCATIONS = SLACK // 16 + 1  # each is at least 16 bytes further into its page
 
 
 class Borrower:
@@ -48,8 +49,10 @@ class Borrower:
             elif result.flags.writeable and not weakref.getweakrefcount(result) and (address := _address(result, own)):
                 break
         else:
-            result = np.empty_like(own)
-            address = _address(result, own)
+            # The allocator would hand out an unsuitable place again and again, unless that is held meanwhile.
+            held = [np.empty_like(own)]
+            while not (address := _address(result := held[-1], own)) and len(held) < MOST_ALLOCATIONS:
+                held.append(np.empty_like(own))
         if address:
             given.append(result)
         return result, address
