@@ -121,6 +121,29 @@ def test_a_member_can_read_one_part_of_a_concatenation_and_write_another(cuda, a
     assert agrees(net.b.build(net.conv(y, 16), net.b.concat([x, y], 3)), cuda, fast_paths=FORCED)
 
 
+@pytest.mark.parametrize("arch", ["sm_80", "sm_90"])
+def test_a_tensor_is_handed_on_though_a_concatenation_leaves_it_unaligned(cuda, plan_for, agrees, arch):
+    plan_for(arch)
+    net = Layers(0)
+    x = net.b.input("x", "int8", (1, 5, 7, 16))
+    y = net.conv(x, 128)
+    labels = agrees(net.b.build(net.conv(y, 32), net.b.concat([net.conv(x, 3), y], 3)), cuda, fast_paths=FORCED)
+    assert any("chained" in label for label in labels)
+
+
+def test_a_check_is_made_on_rows_that_no_window_reaches(cuda):
+    b = tosa_core.Builder()
+    x, extra = b.input("x", "int8", (1, 9, 33, 16)), b.input("extra", "int32", (1, 9, 33, 16))
+    quotients = b.rescale(b.intdiv(extra, b.conv2d(x, np.ones((16, 1, 1, 16)))), scale=0.01)
+    model = tosa_core.compile(
+        b.build(b.max_pool2d(b.slice(quotients, (0, 2, 0, 0), (1, 5, 33, 16)), 3)), cuda, fast_paths=FORCED
+    )
+    values = np.ones(x.shape, np.int8)
+    values[0, 8, 32] = 0
+    with pytest.raises(tosa_core.UnpredictableError, match="INTDIV"):
+        model.run([values, np.ones(x.shape, np.int32)])
+
+
 def test_batches_of_chains_have_the_bits_of_single_runs(cuda, noise):
     graph = Layers(3).graph(6, 3)
     samples = [noise(graph) for _ in range(17)]

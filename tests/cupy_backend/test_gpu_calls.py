@@ -16,6 +16,7 @@ from cupy_stand_in import Allocation, DeviceArray, Graph, OutOfMemoryError, Stre
 import tosa_core
 from tosa_cupy_backend.devices import emulator as builds
 from tosa_cupy_backend.devices import gpu, installation, nvrtc
+from tosa_cupy_backend.runtime import self_test
 
 
 def emulated_kernel(cubin, name):
@@ -223,6 +224,14 @@ def test_a_passed_self_test_is_remembered_and_a_failed_one_stops_the_model(cupy,
     for _ in range(2):
         with pytest.raises(tosa_core.BackendError, match="failed their self-test on stand-in, driver 13010"):
             tosa_core.compile(doubling(), "cupy")
+
+
+def test_a_chain_needs_the_self_tests_of_its_members_templates(cupy, monkeypatch):
+    tested, b, ones = [], tosa_core.Builder(), np.ones((16, 1, 1, 16))
+    monkeypatch.setattr(self_test, "self_test_once", lambda family, device: tested.append(family))
+    graph = b.build(b.conv2d(b.rescale(b.conv2d(b.input("x", "int8", (1, 3, 7, 16)), ones), scale=0.01), ones))
+    tosa_core.compile(graph, "cupy", fast_paths={"chained_products": True})
+    assert sorted(tested) == ["chain", "elements", "product_int8", "rows"]
 
 
 def test_without_cupy_the_backend_says_how_to_install_it(monkeypatch):

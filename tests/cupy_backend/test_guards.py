@@ -72,6 +72,18 @@ def test_a_failed_check_ends_a_loop_and_the_model_can_run_again(cuda):
     assert result(model, -5) == -5
 
 
+@pytest.mark.parametrize("is_guarded", [True, False])
+def test_a_failure_in_a_trip_is_reported_rather_than_one_that_it_causes_in_the_next_test(cuda, is_guarded):
+    b = tosa_core.Builder()
+    start = b.input("x", "int32")
+    doubled = b.while_loop([start], lambda x: b.greater(b.sub(x, 1), 0), lambda x: b.add(x, x))
+    model = tosa_core.compile(b.build(*doubled), cuda, fast_paths={"guarded_launches": is_guarded})
+    with pytest.raises(tosa_core.UnpredictableError, match="ADD"):
+        result(model, 2)
+    with pytest.raises(tosa_core.UnpredictableError, match="SUB"):
+        result(model, -(1 << 31))
+
+
 def test_a_profile_counts_only_the_launches_that_did_something(cuda):
     guarded, waiting = (tosa_core.compile(collatz(), cuda, fast_paths={"guarded_launches": on}) for on in (True, False))
     found, expected = ([(row.name, row.calls) for row in each.profile([np.int32(6)])] for each in (guarded, waiting))

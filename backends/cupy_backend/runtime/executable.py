@@ -77,7 +77,7 @@ def _tested_plan(graph: Graph, options: Options, device: Device, samples: int) -
         options.require_memory(plan.size, f"graph {graph.name!r}")
         return plan
 
-    plan = planned((), ())
+    plan = tuned(planned((), ()), planned, device)
     if device.needs_self_test:
         require_self_test(plan, device)
-    return tuned(plan, planned, device)
+    return plan

@@ -35,6 +35,7 @@ from tosa_cupy_backend.schedule.chain_layouts import BLOCKS
 from tosa_cupy_backend.schedule.members import LINKS
 
 FAMILIES = ("elements", "rows", "chain", *(f"product_{name}" for name in ("int8", "int16", "fp16", "bf16", "fp32")))
+MEMBER_FAMILIES = ("elements", "rows", "product_int8")  # a chain is written with their templates
 INT32_RANGE = (-(1 << 31), (1 << 31) - 1)
 ROWS, COLUMNS = 150, 136  # more than any tile has, and a multiple of none
 LARGE_SIDE = 264  # the same for int8's large tiles
@@ -50,7 +51,8 @@ class _Case(NamedTuple):
 
 
 def require_self_test(plan: Plan, device: Device) -> None:
-    for family in dict.fromkeys(source.name.rpartition("_")[0] or source.name for source in plan.sources()):
+    families = [source.name.rpartition("_")[0] or source.name for source in plan.sources()]
+    for family in dict.fromkeys((*families, *(MEMBER_FAMILIES if "chain" in families else ()))):
         self_test_once(family, device)
 
 

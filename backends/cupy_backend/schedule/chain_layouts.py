@@ -88,6 +88,8 @@ def layouts(members: Sequence[Member], has_halo: bool, card: Card, compilation: 
     for rows, warps in BLOCKS:
         taken = whole_lines(second, rows) if has_halo else rows
         halo = halo_of(first, second, taken) if has_halo else None
+        if halo and first.checks and halo.skips_rows:
+            continue
         held, ends = _place_held(members, rows, halo)
         bare = (
             Layout(batches, members[-1].rows // batches, rows, taken, warps * 32, alone, halo, held, {})
@@ -164,7 +166,7 @@ def _tilings(
     """Those with the block's rows and threads, each with the product as it would then be multiplied."""
     warps, fragments = layout.threads // 32, layout.rows // 16
     if held := layout.held.get(product.left.view.buffer):
-        product = product._replace(left=product.left._replace(piece=PIECE_BYTES, is_held=True))
+        product = product._replace(left=product.left._replace(piece=PIECE_BYTES, aligned=True, is_held=True))
     step = held.step if held else step_of(product)
     suits_wgmma = card.has_wgmma and fragments == warps and step in WGMMA.steps
     if suits_wgmma and compilation.wants(FastPath.WGMMA):
@@ -172,7 +174,7 @@ def _tilings(
         shapes = [shape for shape in WGMMA.shapes if shape[0] == warps]
     else:
         product = product._replace(multiplier=MMA)
-        step = step if has_whole_pieces(product) else step_of(product)
+        step = step if held or has_whole_pieces(product) else step_of(product)
         shapes = [(warps // across, across, fragments * across // warps, 4) for across in (1, 2, 4)]
     candidates = [Tiling(*shape, step, STAGES) for shape in shapes if shape[2]]
     for tiling in suitable(candidates, kernel, product, compilation):

@@ -29,6 +29,12 @@ class Halo(NamedTuple):
     def most_rows(self) -> int:
         return int((self.blocks[:, 2] - self.blocks[:, 1]).max())
 
+    @property
+    def skips_rows(self) -> bool:
+        """Whether the product has rows that no block computes, as before a crop or a wide stride."""
+        rows = math.prod(self.result.shape[:-1])
+        return bool((np.append(self.blocks[:, 1], rows) > np.append(0, self.blocks[:, 2])).any())
+
 
 def can_feed(product: Kernel, windows: Kernel) -> bool:
     """Whether a product's one result is read only as windows, and both go through it in the order of memory."""
