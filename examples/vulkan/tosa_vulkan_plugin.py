@@ -45,9 +45,14 @@ class Scenario(Executable):
         self.call(CONVERTER, "--input", "graph.tosa", "--output", "graph.vgf")
         self.call(DUMPER, "--input", "graph.vgf", "--output", "template.json", "--scenario-template")
         scenario = json.loads((self.folder / "template.json").read_text())
+        # The converter drops an input that nothing reads and renumbers the rest. A binding keeps its input's place.
+        bindings = (each for command in scenario["commands"] for each in command["dispatch_graph"]["bindings"])
+        places = {binding["resource_ref"]: binding["id"] for binding in bindings}
         for tensor in (resource["tensor"] for resource in scenario["resources"] if "tensor" in resource):
-            for end in tensor.keys() & {"src", "dst"}:
-                tensor[end] = f"{tensor[end].removeprefix('TEMPLATE_PATH_TENSOR_')}.npy"
+            if "src" in tensor:
+                tensor["src"] = f"INPUT_{places[tensor['uid']]}.npy"
+            if "dst" in tensor:
+                tensor["dst"] = f"{tensor['dst'].removeprefix('TEMPLATE_PATH_TENSOR_')}.npy"
         (self.folder / "scenario.json").write_text(json.dumps(scenario))
 
     def call(self, program, *arguments):
