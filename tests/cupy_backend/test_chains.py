@@ -1,87 +1,20 @@
 import itertools
-import math
 
 import numpy as np
 import pytest
+from random_layers import Layers
 
 import tosa_core
-from tosa_cupy_backend.cuda.plan import APART
+from tosa_core.ir import Compilation
+from tosa_core.plugin import Options
+from tosa_cupy_backend.cards import Card
+from tosa_cupy_backend.cuda.plan import APART, Plan
 from tosa_cupy_backend.runtime import executable, tuning
 from tosa_cupy_backend.schedule.members import LINKS
+from tosa_cupy_backend.schedule.scheduler import lower_for_card
 
 FORCED = dict.fromkeys(LINKS, True)
-WIDTHS = (4, 8, 12, 20, 24, 32, 48, 64, 72, 112, 128, 144, 256, 264)
-
-
-class Layers:
-    """Random int8 layers of the kinds that chains are made of."""
-
-    def __init__(self, seed):
-        self.b, self.random = tosa_core.Builder(), np.random.default_rng(seed)
-
-    def pick(self, *choices):
-        return choices[self.random.integers(len(choices))]
-
-    def numbers(self, *shape):
-        return self.random.integers(-127, 128, shape)
-
-    def narrowed(self, total, depth):
-        scales = self.random.uniform(0.5, 1.5, total.shape[-1]) / 73 / math.sqrt(depth)
-        x = self.b.rescale(total, scale=list(scales), output_zp=self.pick(0, -7))
-        return self.pick(x, x, self.b.clamp(x, -20, 127), self.b.table(x, self.numbers(256)))
-
-    def window(self, x, size):
-        stride, pad = self.pick(1, 1, 2), []
-        for side in x.shape[1:3]:
-            before = size // 2 if side <= size + 1 or self.pick(0, 1, 1) else 0
-            pad += before, (size - side - before) % stride + before // stride * stride
-        return {"pad": pad, "stride": stride}
-
-    def conv(self, x, width=None, size=1):
-        width, options = width or self.pick(*WIDTHS), self.window(x, size) if size > 1 else {}
-        total = self.b.conv2d(x, self.numbers(width, size, size, x.shape[3]), self.numbers(width), 3, **options)
-        return self.narrowed(total, size * size * x.shape[3])
-
-    def depthwise(self, x):
-        size = self.pick(3, 3, 5, 7)
-        weights = self.numbers(size, size, x.shape[3], 1)
-        return self.narrowed(self.b.depthwise_conv2d(x, weights, input_zp=-5, **self.window(x, size)), size * size)
-
-    def pool(self, x):
-        return self.b.max_pool2d(x, 3, **self.window(x, 3))
-
-    def widened(self, x):
-        return self.b.rescale(x, scale=self.random.uniform(200, 300), out="int32")
-
-    def residual(self, x):
-        y = self.conv(self.pick(self.conv, self.centred)(x), x.shape[3])
-        shortcut = self.pick(x, self.conv(x, x.shape[3]))
-        return self.b.rescale(self.b.add(self.widened(y), self.widened(shortcut)), scale=0.003)
-
-    def branches(self, x):
-        first = self.conv(x)
-        return self.b.concat([x, self.pick(self.conv, self.centred)(first), first][self.pick(0, 1) :], 3)
-
-    def centred(self, x):
-        wide, axis = self.widened(x), len(x.shape) - 1
-        return self.b.rescale(self.b.sub(wide, self.b.reduce_max(wide, axis)), scale=0.003, output_zp=127)
-
-    def attention(self, x):
-        batch, height, width, depth = x.shape
-        keys, columns, number = self.pick(16, 40, 48, 128, 160), self.pick(16, 24, 64), self.random.integers(1 << 60)
-        right = self.b.transpose(self.b.input(f"keys{number}", "int8", (batch, keys, depth)), (0, 2, 1))
-        scores = self.b.matmul(self.b.reshape(x, (batch, height * width, depth)), right, *self.pick((0, 0), (4, -9)))
-        values = self.b.input(f"values{number}", "int8", (batch, keys, columns))
-        mixed = self.b.matmul(self.centred(self.narrowed(scores, depth)), values, *self.pick((0, 0), (127, 2)))
-        return self.b.reshape(self.narrowed(mixed, keys), (batch, height, width, columns))
-
-    def graph(self, largest_side=13, count=5):
-        shape = self.pick(1, 2), *self.random.integers(3, largest_side, 2), self.pick(3, *WIDTHS)
-        results = [self.conv(self.b.input("x", "int8", shape), size=self.pick(1, 3))]
-        for _ in range(count):
-            simple = self.conv, self.conv, self.depthwise, self.pool, self.centred
-            results.append(self.pick(*simple, self.residual, self.branches, self.attention)(results[-1]))
-        return self.b.build(*dict.fromkeys((results[-1], self.pick(*results))))
+SEEDS = 15
 
 
 @pytest.fixture
@@ -97,9 +30,33 @@ def with_layouts(monkeypatch):
     return choose
 
 
-@pytest.mark.parametrize("seed", range(10))
+def arch_for(seed):
+    return "sm_80" if seed % 3 == 2 else "sm_90"
+
+
+def planned(graph, arch):
+    card, compilation = Card.named(arch), Compilation(Options(fast_paths=FORCED))
+    return Plan(lower_for_card(graph, compilation, card), card, compilation)
+
+
+@pytest.mark.parametrize("arch", ["sm_80", "sm_90"])
+def test_the_seeds_take_every_kind_of_link_and_chain_inside_a_loop(arch):
+    plans = [planned(Layers(seed).graph(), arch) for seed in range(SEEDS) if arch_for(seed) == arch]
+    assert {link for plan in plans for chain in plan.chains for link in chain.links} == set(LINKS)
+    assert any(chain in plan.guards.of for plan in plans for chain in plan.chains)
+
+
+@pytest.mark.parametrize(("arch", "kib"), [("sm_80", 163), ("sm_86", 99), ("sm_89", 99), ("sm_90", 227)])
+def test_no_layout_takes_more_shared_memory_than_the_card_allows(arch, kib):
+    net = Layers(0)
+    x = net.b.input("x", "int8", (64, 14, 14, 256))
+    plan = planned(net.b.build(net.conv(net.conv(net.conv(x, 256, 3), 1024), 256)), arch)
+    assert kib << 9 < max(layout.shared_bytes for chain in plan.chains for layout in chain.layouts) <= kib << 10
+
+
+@pytest.mark.parametrize("seed", range(SEEDS))
 def test_random_layers_are_exact_in_every_size_of_block(cuda, plan_for, agrees, with_layouts, seed):
-    plan_for("sm_80" if seed % 3 == 2 else "sm_90")
+    plan_for(arch_for(seed))
     with_layouts(seed)
     labels = agrees(Layers(seed).graph(), cuda, fast_paths=FORCED, verify=True, noisy_scratch=True)
     assert any("chained" in label for label in labels)

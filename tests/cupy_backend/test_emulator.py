@@ -4,8 +4,14 @@ import numpy as np
 import pytest
 
 import tosa_core
+from tosa_core.ir import Buffer, Compilation, Kernel, Program, Store, View, load, plan_arena
+from tosa_core.plugin import Options
+from tosa_cupy_backend.cards import Card
+from tosa_cupy_backend.cuda import plan
 from tosa_cupy_backend.cuda.templates import header
 from tosa_cupy_backend.devices import emulator as builds
+from tosa_cupy_backend.devices.emulated import EmulatedDevice
+from tosa_cupy_backend.runtime.runner import Runner
 
 
 def convolution(size=3, channels=48):
@@ -59,6 +65,7 @@ FAULTS = [
     (deep, "sm_90", "product", "multiplier.drain();", "", "in flight"),
     (deep, "sm_90", "product", " - Multiplier::LAG", "", "before its copy has been awaited|race"),
     (chained, "sm_90", "chain", "row < count ? BYTES : 0", "row < count ? PADDED : 0", "before it is written"),
+    (chained, "sm_80", "loaders", "bytes ? PIECE : 0);", "bytes ? PIECE : 0), write_shared(target, 0);", "in flight"),
     (split, "sm_90", "product", "__syncthreads();  // the count", "//", "race"),
     (split, "sm_90", "product", "__syncthreads();  // the whole", "//", "race"),
     (split, "sm_90", "product", "__threadfence();\n  __sync", "__sync", "race"),
@@ -96,6 +103,33 @@ def test_a_planted_fault_is_caught(emulator, plan_for, agrees, monkeypatch, grap
 def test_the_same_graphs_pass_unharmed_after_a_fault(emulator, plan_for, agrees, graph, arch):
     plan_for(arch)
     assert agrees(graph(), emulator, fast_paths=PATHS.get(graph, {}))
+
+
+def shifting(device, distance):
+    """Runs a kernel of several blocks that copies 512 elements of a buffer to a later place in it."""
+    buffer = Buffer(np.dtype(np.int32), 1024)
+    source, target = (load(View(buffer, (512,), (1,), start)) for start in (0, distance))
+    program = Program([buffer], [buffer], [Kernel((512,), [Store(target, source)])])
+    Runner(plan.Plan(program, device.card, Compilation(Options())), device, Options()).start([])
+
+
+def test_a_block_may_not_read_what_another_writes(emulator, monkeypatch):
+    monkeypatch.setattr(Compilation, "finished", lambda *_: None)  # the verifier would refuse this kernel first
+    device = EmulatedDevice(Card.named())
+    for distance in (0, 512):
+        shifting(device, distance)
+    with pytest.raises(tosa_core.BackendError, match="that another writes"):
+        shifting(device, 511)
+
+
+def test_a_chain_may_not_put_its_result_where_its_operand_is(emulator, monkeypatch):
+    def overlapping(program):
+        size, offsets = plan_arena(program)
+        return size, dict.fromkeys(offsets, 0)
+
+    monkeypatch.setattr(plan, "plan_arena", overlapping)
+    with pytest.raises(tosa_core.BackendError, match="buffers share memory"):
+        tosa_core.compile(chained(), emulator, fast_paths=PATHS[chained])
 
 
 def test_half_precision_conversions_match_numpy(emulator):

@@ -27,7 +27,7 @@ def emulated_kernel(cubin, name):
         assert len(arguments) == len(source.parameters)
         entry = ctypes.cast(library.functions[f"kernel{number}"], ctypes.c_void_p)
         values = np.uint64([memory.on_host(each) if (memory := Allocation.at(each)) else each for each in arguments])
-        anywhere, sizes = np.uint64([0, 1 << 62, 1]), (blocks, threads, shared_bytes)
+        anywhere, sizes = np.uint64([0, 1 << 62, 1, 0]), (blocks, threads, shared_bytes)
         assert not builds.runtime().functions.launch(entry, values.ctypes.data, anywhere.ctypes.data, 1, *sizes, True)
 
     return run

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import ctypes
+import itertools
 import shutil
 import threading
 import time
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -14,9 +15,10 @@ import numpy as np
 from tosa_core import system
 from tosa_core.host.aligned import aligned_zeros
 from tosa_core.host.locks import no_fork
-from tosa_core.ir import Computation, stages_of
+from tosa_core.ir import Buffer, Computation, stages_of
 from tosa_core.plugin import Array, BackendError
 from tosa_cupy_backend.cards import Card
+from tosa_cupy_backend.cuda.code import Launch
 from tosa_cupy_backend.cuda.plan import Plan
 from tosa_cupy_backend.devices import emulator
 from tosa_cupy_backend.devices.device import Device, LoadedPlan, Place, share_constants
@@ -94,18 +96,34 @@ class EmulatedPlan(LoadedPlan):
         entry = ctypes.cast(self._library.functions[f"kernel{self._numbers[launch.source]}"], ctypes.c_void_p)
         shared = {buffer: constant.memory.ctypes.data for buffer, constant in self._constants.items()}
         values = np.array(plan.arguments(kernel, base, shared), np.uint64)
-        allowed = [*((pointer.buffer, writes) for pointer, writes in launch.pointers.items()), (plan.failure, True)]
-        regions = np.array([(plan.address(b, base, shared), b.nbytes, writes) for b, writes in allowed], np.uint64)
-        sizes = len(regions), launch.blocks, launch.threads, launch.shared_bytes
+        written = {pointer.buffer for pointer, writes in launch.pointers.items() if writes} | {plan.failure}
+        starts = {b: plan.address(b, base, shared) for b in (*(each.buffer for each in launch.pointers), plan.failure)}
+        read = {node.view.buffer for stage in stages_of(kernel) for node in stage.reads() if node.view}
+        sizes = len(starts), launch.blocks, launch.threads, launch.shared_bytes
 
         if launch.shared_bytes > plan.card.shared_bytes:
-            raise BackendError(f"the kernel for {launch.label} needs more shared memory than {plan.card.arch} has")
+            raise _fault(launch, f"it needs more shared memory than {plan.card.arch} has")
+        if _overlap(starts):
+            raise _fault(launch, "two of its buffers share memory")
         start = self._runtime.functions.launch
 
         def run() -> None:
+            # These are `Users` and `Region` of emulator/memory.cpp.
+            users = {b: np.zeros((b.nbytes, 2), np.int32) for b in read & written if launch.blocks > 1}
+            rows = [(at, b.nbytes, b in written, users[b].ctypes.data if b in users else 0) for b, at in starts.items()]
+            regions = np.array(rows, np.uint64)
             with no_fork(), _turn:
                 fault = start(entry, values.ctypes.data, regions.ctypes.data, *sizes, launch.cooperates)
             if fault:
-                raise BackendError(f"the emulator found a fault in the kernel for {launch.label}: {fault.decode()}")
+                raise _fault(launch, fault.decode())
 
         return run
+
+
+def _overlap(starts: Mapping[Buffer, int]) -> bool:
+    spans = sorted((start, start + buffer.nbytes) for buffer, start in starts.items() if buffer.nbytes)
+    return any(start < end for (_, end), (start, _) in itertools.pairwise(spans))
+
+
+def _fault(launch: Launch, what: str) -> BackendError:
+    return BackendError(f"the emulator found a fault in the kernel for {launch.label}: {what}")

@@ -23,7 +23,6 @@ ORDERING = {
     "CGAERRBAR": (),
     "CCTL": ("IVALL",),
     "FENCE": ("VIEW", "ASYNC", "S"),
-    "WARPGROUP": ("ARRIVE", "DEPBAR", "LE"),
 }
 
 

@@ -1,5 +1,6 @@
 """Runs a launch. Of the threads that are ready, those furthest behind go first, so that they catch the others up."""
 
+import re
 from collections import Counter
 from collections.abc import Callable
 from typing import NamedTuple
@@ -22,6 +23,7 @@ class _Step(NamedTuple):
     guard: Callable | None
     run: Callable
     transfers: bool
+    registers: list[int]  # those that it names, unless it is a wgmma
 
 
 def launch(kernel, blocks, block_size, shared_bytes, arguments, *memories):
@@ -86,7 +88,7 @@ def _advance(kernel, threads, number, running):
     apart = bool(threads.ready or threads.waiting)
     try:
         while True:
-            guard, run, transfers = kernel.steps.get(number) or _decode(kernel, number)
+            guard, run, transfers, registers = kernel.steps.get(number) or _decode(kernel, number)
             if threads.issued is not None:
                 threads.issued[number] += np.count_nonzero(running.reshape(-1, WARP).any(1))
             threads.active, threads.masked = running, apart
@@ -98,6 +100,8 @@ def _advance(kernel, threads, number, running):
             else:
                 runs = holds is None or holds[0]
             if runs:
+                if threads.accumulating:
+                    matrices.require_awaited(threads, registers)
                 run(threads)
                 if transfers:
                     return threads.send(running & ~threads.active, number + 1)
@@ -111,7 +115,9 @@ def _advance(kernel, threads, number, running):
 def _decode(kernel, number):
     instruction = Instruction(kernel, number)
     guard = predicate(instruction.guard) if instruction.guard else None
-    kernel.steps[number] = _Step(guard, instruction.decode(), instruction.opcode in control.TRANSFERS)
+    named = [] if instruction.opcode.endswith("GMMA") else re.findall(r"\bR(\d+)", kernel.listing[number])
+    transfers = instruction.opcode in control.TRANSFERS
+    kernel.steps[number] = _Step(guard, instruction.decode(), transfers, list(map(int, named)))
     return kernel.steps[number]
 
 

@@ -97,13 +97,40 @@ def warpgroup_product(instruction):
     depth = 32 if instruction.opcode == "IGMMA" else 16
     columns = int(instruction.require(*(f"64x{each}x{depth}" for each in range(8, 257, 8))).split("x")[1])
     # `gsb0` is the scoreboard that a wait looks at. A false predicate leaves the addend out.
-    form = r"(\w+) gdesc\[(\w+)\] (\w+)( !UPT)?(?: gsb0)?"
-    target, descriptors, addend, afresh = match(form, " ".join(instruction.operands)).groups()
+    form = r"(\w+) gdesc\[(\w+)\] (\w+)( !UPT)?( gsb0)?"
+    target, descriptors, addend, afresh, commits = match(form, " ".join(instruction.operands)).groups()
     accumulate = _accumulator(_factor_types(instruction), target, "RZ" if afresh else addend, columns)
     read_left, read_right = _tile(descriptors, 0, 64), _tile(descriptors, 2, columns)
+    sums = range(int(target[1:]), int(target[1:]) + columns // 2)
 
     def step(threads):
         threads.require_whole(WARPGROUP)
         accumulate(threads, read_left(threads), read_right(threads))
+        threads.accumulating[sums] = np.where(threads.active, 0, threads.accumulating.get(sums, -1))
+        for ages in threads.accumulating.values() if commits else ():
+            ages += threads.active & (ages >= 0)
 
     return step
+
+
+@decodes("WARPGROUP")
+def await_warpgroup(instruction):
+    """Sums are made at once here, but belong to the tensor cores until a wait leaves their group behind."""
+    if instruction.take("ARRIVE"):
+        return lambda threads: None
+    instruction.require("DEPBAR")
+    instruction.require("LE")
+    pending = int(match(r"gsb0 (\w+)", " ".join(instruction.operands))[1], 16)
+
+    def step(threads):
+        for ages in threads.accumulating.values():
+            ages[threads.active & (ages > pending)] = -1
+        threads.accumulating = {sums: ages for sums, ages in threads.accumulating.items() if (ages >= 0).any()}
+
+    return step
+
+
+def require_awaited(threads, registers):
+    for sums, ages in threads.accumulating.items():
+        if any(each in sums for each in registers) and (threads.active & (ages >= 0)).any():
+            raise KernelError("the sums of a wgmma are used before it has been awaited")

@@ -40,6 +40,8 @@ class Threads:
         self.ready = {0: self.alive}  # by the number of their next instruction
         self.waiting = {}  # by the number of the instruction at which they wait
         self.issued = None  # or a Counter of the warps that have issued each instruction
+        # For the range of registers of each unfinished wgmma: the groups that each thread has committed since, or -1.
+        self.accumulating = {}
         self.convergence = {}  # the members of each convergence barrier
         self.shared_stride = -(-shared.stop // 16) * 16
         self.shared_data = np.full(len(blocks) * self.shared_stride, UNWRITTEN, np.uint8)

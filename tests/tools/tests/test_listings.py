@@ -110,6 +110,19 @@ def test_what_a_gpu_forbids_is_an_error(run_listing, lines, message):
         run_listing(*lines, shared_bytes=16)
 
 
+def test_the_sums_of_a_wgmma_are_out_of_bounds_until_their_group_is_awaited(run_listing):
+    descriptors = [f"UMOV UR{4 + at}, {word}" for at, word in enumerate(("0x40", "0x40000040") * 2)]
+    products = [f"IGMMA.64x8x32.S8.S8 {sums}, gdesc[UR4], RZ, !UPT, gsb0" for sums in ("R8", "R12")]
+
+    def reading(register):
+        lines = *descriptors, *products, "WARPGROUP.DEPBAR.LE gsb0, 0x1", f"MOV R4, {register}"
+        return run_listing(*lines, threads=128, shared_bytes=8192)
+
+    assert reading("R11") == [32 * 91 * 91] * 128  # unwritten bytes are -91
+    with pytest.raises(KernelError, match="before it has been awaited"):
+        reading("R15")
+
+
 def test_an_instruction_is_counted_once_for_each_warp_that_reaches_it():
     listing = ["S2R R0, SR_TID.X", "ISETP.GE.AND P0, PT, R0, 0x21, PT", "@P0 EXIT", "MOV R1, RZ", "EXIT"]
     issued = count_instructions(Kernel("test", ARCHITECTURES[90], 0, listing=listing), 5, 128, 0, [])

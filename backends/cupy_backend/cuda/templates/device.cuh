@@ -8,6 +8,8 @@
 
 template <class T> DEVICE T read(const T* place) { return *place; }
 template <class T> DEVICE void write(T* place, T value) { *place = value; }
+// For a word of which only some bytes are kept. The others may lie past the buffer, or be another block's to write.
+DEVICE u32 read_around(const u32* place) { return *place; }
 // For what another block has written during this launch.
 template <class T> DEVICE T read_fresh(const T* place) { return __ldcg(place); }
 

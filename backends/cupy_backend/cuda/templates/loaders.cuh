@@ -32,7 +32,7 @@ template <class Problem, class Operand, int TILE_ROWS, bool COLUMNS> struct Load
     u32 words[PIECE / 4 + 1];
 #pragma unroll
     for (int at = 0; at <= PIECE / 4; ++at)
-      words[at] = bytes > 0 && at * 4 < skip + least(bytes, PIECE) ? read((const u32*)(source - skip) + at) : 0;
+      words[at] = bytes > 0 && at * 4 < skip + least(bytes, PIECE) ? read_around((const u32*)(source - skip) + at) : 0;
     Piece<PIECE> piece;
 #pragma unroll
     for (int at = 0; at < PIECE / 4; ++at) {

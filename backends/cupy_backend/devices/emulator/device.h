@@ -8,9 +8,12 @@
 
 static const Runtime* runtime;
 
-template <class T> inline T read(const T* place) { return runtime->check_global(place, sizeof(T), false), *place; }
+template <class T> inline T read(const T* place) {
+  return runtime->check_global(place, sizeof(T), Access::READ), *place;
+}
+inline u32 read_around(const u32* place) { return runtime->check_global(place, 4, Access::READ_AROUND), *place; }
 template <class T> inline void write(T* place, T value) {
-  runtime->check_global(place, sizeof(T), true), *place = value;
+  runtime->check_global(place, sizeof(T), Access::WRITE), *place = value;
 }
 template <class T> inline T read_fresh(const T* place) { return read(place); }
 template <class T> inline T read_shared(u32 offset) { return *(const T*)runtime->read_shared(offset, sizeof(T)); }

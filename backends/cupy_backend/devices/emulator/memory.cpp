@@ -3,20 +3,37 @@ namespace {
 constexpr u32 MAX_SHARED_BYTES = 227 << 10;  // the most that any card has
 constexpr int SEVERAL = -1, IN_FLIGHT = -2, MAX_COPIES = 256;
 
-struct Region { u64 start, size, writable; };
+// The blocks that have used a byte of global memory in this launch, counted from 1.
+struct Users { int reader, writer; };
+// Only a buffer that the launch both reads and writes has `users`.
+struct Region { u64 start, size, writable; Users* users; };
 const Region* regions;
 int region_count;
 u64 block_start;  // a phase
 struct Writer { u64 phase; bool fenced; } writers[MAX_THREADS];  // each thread's latest global write
 
-void check_global(const void* place, u32 bytes, bool writes) {
+// Blocks run in no order, so none may read what another writes.
+void note_use(Users* users, u32 bytes, bool writes) {
+  const int block = runtime.block.x + 1;
+  for (Users* byte = users; byte < users + bytes; ++byte) {
+    int& user = writes ? byte->writer : byte->reader;
+    user = user && user != block ? SEVERAL : block;
+    if (byte->reader && byte->writer && (byte->reader != block || byte->writer != block))
+      fail("race: a block reads global memory that another writes");
+  }
+}
+
+void check_global(const void* place, u32 bytes, Access access) {
+  const bool writes = access == Access::WRITE;
   if ((u64)place & (bytes - 1)) fail("misaligned global access");
   if (writes) writers[self()] = {phase, false};
   for (const Region* region = regions; region < regions + region_count; ++region) {
     const u64 offset = (u64)place - region->start;
     // Unaligned rows are cut out of whole words, and buffers are aligned, so the last word may be read whole.
-    const u64 size = writes ? region->size * region->writable : (region->size + 3) & ~3ull;
-    if (offset < size && offset + bytes <= size) return;
+    const u64 size = access == Access::READ_AROUND ? (region->size + 3) & ~3ull : region->size;
+    if (offset >= size || offset + bytes > size || (writes && !region->writable)) continue;
+    if (region->users && access != Access::READ_AROUND) note_use(region->users + offset, bytes, writes);
+    return;
   }
   fail(writes ? "global write out of bounds" : "global read out of bounds");
 }
@@ -73,13 +90,18 @@ void* write_shared_as(int writer, u32 offset, u32 bytes) {
   }
   return shared + offset;
 }
-void* write_shared(u32 offset, u32 bytes) { return write_shared_as(self(), offset, bytes); }
+void* write_shared(u32 offset, u32 bytes) {
+  for (History *word = histories_of(offset, bytes), *end = word + bytes / 4; word < end; ++word)
+    if (word->written >= block_start && word->writer == IN_FLIGHT)
+      fail("race: shared memory is written while a copy to it is in flight");
+  return write_shared_as(self(), offset, bytes);
+}
 void publish_shared() { ++copiers[self()].publications; }
 
 // A copy lands as late as it may.
 void copy_async(u32 offset, const void* source, u32 size, u32 bytes) {
   Copier& copier = copiers[self()];
-  if (bytes) check_global(source, size, false);
+  if (bytes) check_global(source, size, Access::READ);
   if ((u64)source & (size - 1)) fail("misaligned source of a copy");
   if (copier.last - copier.first == MAX_COPIES) fail("too many copies in flight");
   write_shared_as(IN_FLIGHT, offset, size);
@@ -90,7 +112,7 @@ void await_copies(int pending) {
   for (Copier& copier = copiers[self()]; copier.first != copier.last; ++copier.first) {
     const Copy& copy = copier.copies[copier.first % MAX_COPIES];
     if (copier.groups - copy.group <= (u32)pending) break;
-    memcpy(memset(write_shared(copy.offset, copy.size), 0, copy.size), copy.source, copy.bytes);
+    memcpy(memset(write_shared_as(self(), copy.offset, copy.size), 0, copy.size), copy.source, copy.bytes);
   }
 }
 }  // namespace

@@ -1,8 +1,9 @@
 // What compiled kernels ask of the emulator. They get it as a table, so they need no linking.
 struct Coordinate { u32 x; };
+enum class Access { READ, READ_AROUND, WRITE };
 struct Runtime {
   Coordinate thread, block;
-  void (*check_global)(const void* place, u32 bytes, bool writes);
+  void (*check_global)(const void* place, u32 bytes, Access access);
   void (*fence)();
   void (*signal)();
   const void* (*read_shared)(u32 offset, u32 bytes);
