@@ -9,6 +9,7 @@ from tosa_core.ir import Compilation
 from tosa_core.plugin import Options
 from tosa_cupy_backend.cards import Card
 from tosa_cupy_backend.cuda.plan import APART, Plan
+from tosa_cupy_backend.devices.gpu import Gpu
 from tosa_cupy_backend.runtime import executable, tuning
 from tosa_cupy_backend.schedule.members import LINKS
 from tosa_cupy_backend.schedule.scheduler import lower_for_card
@@ -20,6 +21,7 @@ SEEDS = 15
 @pytest.fixture
 def with_layouts(monkeypatch):
     """Gives the chains of a plan each size of block in turn."""
+    monkeypatch.setattr(Gpu, "needs_self_test", False)  # it has its own test, and takes long on interpreted cubins
 
     def choose(first):
         def plan(_, planned, device):

@@ -10,21 +10,21 @@ from tosa_cupy_backend.cuda.code import Code, Launch, c_type
 from tosa_cupy_backend.cuda.elements import write_chained_elements
 from tosa_cupy_backend.cuda.rows import write_chained_rows
 from tosa_cupy_backend.cuda.tiled_products import HEADERS, write_chained_product
-from tosa_cupy_backend.schedule.chain_layouts import Layout
+from tosa_cupy_backend.schedule.chain_layouts import ChainLayout
 from tosa_cupy_backend.schedule.chains import Chain
 from tosa_cupy_backend.schedule.halos import Halo
 
 
-def render_chain(chain: Chain, layout: Layout, card: Card, compilation: Compilation) -> Launch:
+def render_chain(chain: Chain, layout: ChainLayout, card: Card, compilation: Compilation) -> Launch:
     """The members see the block's `count` rows, from `top` on in `batch`, which is from `first` on in all batches.
 
     Each defines `slot`, the number within the block of the row that it reads, and `own_slot`, of the one it writes.
     """
     code = Code(*chain.stages)
     down = layout.blocks // layout.batches
-    code.line(f"const Count batch = blockIdx.x / {down}, top = blockIdx.x % {down} * {layout.taken};")
-    left = f"{layout.batch_rows} - top" if layout.batch_rows % layout.taken else layout.taken
-    code.line(f"const Count count = least<Count>({left}, {layout.taken});")
+    code.line(f"const Count batch = blockIdx.x / {down}, top = blockIdx.x % {down} * {layout.used_rows};")
+    left = f"{layout.batch_rows} - top" if layout.batch_rows % layout.used_rows else layout.used_rows
+    code.line(f"const Count count = least<Count>({left}, {layout.used_rows});")
     code.line(f"[[maybe_unused]] const Count first = batch * {layout.batch_rows} + top;")
     for buffer, held in layout.held.items():
         code.held[buffer] = code.name("Held")
@@ -41,7 +41,9 @@ def render_chain(chain: Chain, layout: Layout, card: Card, compilation: Compilat
             write_chained_product(code, member, layout, card)
         else:
             write_chained_elements(code, member, layout, compilation)
-    label = f", chained by {layout.taken} rows, tile {' '.join(str(each.tiling) for each in layout.sweeps.values())}"
+    label = (
+        f", chained by {layout.used_rows} rows, tile {' '.join(str(each.tiling) for each in layout.sweeps.values())}"
+    )
     return code.launch("chain", layout.blocks, layout.threads, layout.shared_bytes, ("rows", *HEADERS, "chain"), label)
 
 

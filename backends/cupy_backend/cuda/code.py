@@ -92,11 +92,10 @@ class Code:
             id(check): (number, check) for number, check in enumerate(c for kernel in kernels for c in kernel.checks)
         }
         self.preamble: list[str] = []
-        # In a chain: the types through which buffers are held in shared memory, the buffer of the variable `halo`, and
-        # those that are nowhere else.
-        self.held: dict[Buffer, str] = {}
-        self.halo: Buffer | None = None
-        self.local: set[Buffer] = set()
+        # Only a chain has buffers in shared memory.
+        self.held: dict[Buffer, str] = {}  # those that are there by rows, each with the name of its `Held` type
+        self.halo: Buffer | None = None  # the one that is there as the variable `halo`
+        self.local: set[Buffer] = set()  # those that are not in the device's memory as well
 
     def name(self, prefix: str) -> str:
         return f"{prefix}{next(self._numbers)}"
@@ -133,6 +132,7 @@ class Code:
     def pointer(self, view: View | Buffer, writes: bool = False) -> str:
         """The parameter that points at the view's first element."""
         pointer = Pointer(view) if isinstance(view, Buffer) else Pointer(view.buffer, view.offset)
+        assert pointer.buffer not in self.local, "a chain keeps this buffer only in shared memory"
         self._pointers[pointer] = self._pointers.get(pointer, False) or writes
         return self._names.setdefault(pointer, f"p{len(self._names)}")
 

@@ -12,7 +12,7 @@ from tosa_cupy_backend.cuda.code import Code, Launch
 from tosa_cupy_backend.cuda.depthwise import add_window, depthwise_dot
 from tosa_cupy_backend.cuda.lanes import VECTOR_BYTES, Lanes
 from tosa_cupy_backend.cuda.totals import Totals
-from tosa_cupy_backend.schedule.chain_layouts import Layout
+from tosa_cupy_backend.schedule.chain_layouts import ChainLayout
 from tosa_cupy_backend.schedule.members import LEAST_LANES
 from tosa_cupy_backend.schedule.relocation import SECTOR_BYTES
 
@@ -43,12 +43,12 @@ def render_elements(kernel: Kernel, card: Card, compilation: Compilation) -> Lau
     return code.launch("elements", -(-count // threads), threads)
 
 
-def write_chained_elements(code: Code, kernel: Kernel, layout: Layout, compilation: Compilation) -> None:
+def write_chained_elements(code: Code, kernel: Kernel, layout: ChainLayout, compilation: Compilation) -> None:
     """The block's threads go through its rows together. A thread's neighbours are all within the block."""
     *outer, width = kernel.shape
     spare = layout.rows * width // layout.threads
     lanes = _lane_count(kernel, max(spare, LEAST_LANES))
-    neighbours = _neighbour_count(kernel, spare // lanes, compilation, math.gcd(layout.taken, layout.batch_rows))
+    neighbours = _neighbour_count(kernel, spare // lanes, compilation, math.gcd(layout.used_rows, layout.batch_rows))
     across = width // lanes
     code.line("#pragma unroll 1")
     with code.block(f"for (u32 item = threadIdx.x; item < count / {neighbours} * {across}; item += {layout.threads})"):

@@ -16,7 +16,7 @@ VECTOR_BYTES = 16
 class Lanes:
     """A thread's `count` elements along `axis`, from `coordinates` on. That axis starts at a multiple of the count.
 
-    `known` nodes and `held` views are in variables already, which may depend on `lane`.
+    `known` nodes and the views `in_registers` are in variables already, which may depend on `lane`.
     """
 
     def __init__(
@@ -26,10 +26,10 @@ class Lanes:
         axis: int,
         count: int,
         known: Mapping[Expr, str] | None = None,
-        held: Mapping[View, str] | None = None,
+        in_registers: Mapping[View, str] | None = None,
     ) -> None:
         self._code, self._coordinates, self._axis, self._count = code, coordinates, axis, count
-        self._held = held or {}
+        self._in_registers = in_registers or {}
         self._names = dict(known or {})
         self._varying = set(self._names)
         self.vectors: dict[Expr, str] = {}  # the loads that are of whole vectors
@@ -47,7 +47,7 @@ class Lanes:
             yield self._names
 
     def finish(self, stores: Sequence[Store], checks: Sequence[Check], kept: Mapping[View, Expr] | None = None) -> None:
-        """Writes the checks and the stores. `kept` values go to their held variables."""
+        """Writes the checks and the stores. `kept` values go to their variables `in_registers`."""
         code, kept = self._code, kept or {}
         vectors = {store: code.name("out") for store in stores if not store.target.args and self._is_run(store.view)}
         values = {
@@ -59,7 +59,7 @@ class Lanes:
         roots = [*kept.values(), *(node for store in stores for node in (*store.target.args, values[store]))]
         with self.each(roots, checks) as names:
             for view, value in kept.items():
-                code.line(f"{self._held[view]} = {names[value]};")
+                code.line(f"{self._in_registers[view]} = {names[value]};")
             for store in stores:
                 if store in vectors:
                     code.line(f"{vectors[store]}.at[lane] = {names[values[store]]};")
@@ -96,7 +96,7 @@ class Lanes:
         comes straight from memory are trusted not to be one.
         """
         view = node.view
-        from_memory = view is not None and view.buffer is not POSITIONS and view not in self._held
+        from_memory = view is not None and view.buffer is not POSITIONS and view not in self._in_registers
         trusted = node.kind is not Kind.INT or node.op == "const" or from_memory
         return self._names[node] if trusted else f"materialized({self._names[node]})"
 
@@ -120,11 +120,17 @@ class Lanes:
         """Evaluates a node before the loop over lanes, if it can be."""
         view = node.view
         by_arguments = any(arg in self._varying for arg in node.args)
-        if not by_arguments and not (view and (self._step(view) or view in self._held)):
+        if not by_arguments and not (view and (self._step(view) or view in self._in_registers)):
             self._define(node)
             return True
         self._varying.add(node)
-        if by_arguments or view is None or view.buffer is POSITIONS or view in self._held or not self._is_run(view):
+        if (
+            by_arguments
+            or view is None
+            or view.buffer is POSITIONS
+            or view in self._in_registers
+            or not self._is_run(view)
+        ):
             return False
         vector = self.vector(node)
         self.vectors[node], self._names[node] = vector, f"({value_type(node)}){vector}.at[lane]"
@@ -137,8 +143,8 @@ class Lanes:
             return
         if view is None:
             value = expression(node, self._arguments(node))
-        elif view in self._held:
-            value = self._held[view]
+        elif view in self._in_registers:
+            value = self._in_registers[view]
         elif view.buffer is POSITIONS:
             value = f"{view.offset} + {self._offset(node, by_lane=True)}"
         else:

@@ -35,7 +35,7 @@ from tosa_cupy_backend.schedule.scheduler import group_into_rows
 from tosa_cupy_backend.schedule.tiles import Tiling, tilings
 
 NO_FAILURE = 0xFFFFFFFF
-APART = len(BLOCKS)
+APART = len(BLOCKS)  # the rank after a chain's layouts
 Choice = TypeVar("Choice")
 
 

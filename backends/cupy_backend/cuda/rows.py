@@ -11,7 +11,7 @@ from tosa_core.transforms.rows import readable_as
 from tosa_cupy_backend.cuda.code import Code, Launch, c_type
 from tosa_cupy_backend.cuda.lanes import Lanes
 from tosa_cupy_backend.cuda.totals import Totals
-from tosa_cupy_backend.schedule.chain_layouts import Layout
+from tosa_cupy_backend.schedule.chain_layouts import ChainLayout
 from tosa_cupy_backend.schedule.reductions import MAX_HELD_WIDTH, WARP_WIDTH
 
 MIN_THREADS = 128
@@ -23,7 +23,7 @@ def render_rows(region: Region) -> Launch:
     return _Rows(region, Code(*region.stages)).launch()
 
 
-def write_chained_rows(code: Code, region: Region, layout: Layout) -> None:
+def write_chained_rows(code: Code, region: Region, layout: ChainLayout) -> None:
     _Rows(region, code).write_chained(layout)
 
 
@@ -38,7 +38,7 @@ class _Rows:
         most = 32 if self._width <= WARP_WIDTH else 256 if self._width < LONG_WIDTH else 1024
         self._group = min(1 << (self._width // self._lanes - 1).bit_length(), most)
         self._chunks = -(-self._width // (self._group * self._lanes))
-        self._held: dict[View, str] = {}
+        self._in_registers: dict[View, str] = {}
 
     def launch(self) -> Launch:
         code, group = self._code, self._group
@@ -50,7 +50,7 @@ class _Rows:
         blocks = -(-self._rows * group // threads)
         return code.launch("rows", blocks, threads, group // 32 * 8 if group > 32 else 0, ["rows"])
 
-    def write_chained(self, layout: Layout) -> None:
+    def write_chained(self, layout: ChainLayout) -> None:
         """The groups take the block's rows in turn. As in a launch, those past the end repeat the last."""
         code = self._code
         self._group = max(self._group, layout.threads // layout.rows)
@@ -72,27 +72,27 @@ class _Rows:
         wanted = {node.view.buffer for each in later for node in each.reads() if node.view}
         kept = {store.view: store.value for store in stage.stores if store.view.buffer in wanted}
         for view in kept:
-            name, size = code.name("held"), self._chunks * self._lanes
+            name, size = code.name("kept"), self._chunks * self._lanes
             code.line(f"{c_type(view.buffer.dtype)} {name}{f'[{size}]' * per_element};")
             element = f"{name}[{f'chunk * {self._lanes} + ' * (self._chunks > 1)}lane]" if per_element else name
-            self._held |= dict.fromkeys(readable_as(view, self._width), element)
+            self._in_registers |= dict.fromkeys(readable_as(view, self._width), element)
         stores = [store for store in stage.stores if store.view.buffer not in self._region.local]
         checks = [check for check in stage.checks if not check.inside]
         at = code.coordinates("row", stage.shape[:1] if per_element else stage.shape)
         if per_element:
             with self._each_chunk() as within:
-                Lanes(code, at + within, 1, self._lanes, held=self._held).finish(stores, checks, kept)
+                Lanes(code, at + within, 1, self._lanes, in_registers=self._in_registers).finish(stores, checks, kept)
             return
         totals = Totals(code, stage, None)
         if stage.reduced:
             with self._each_chunk() as within:
-                totals.add(Lanes(code, at + within, len(at + within) - 1, self._lanes, held=self._held))
+                totals.add(Lanes(code, at + within, len(at + within) - 1, self._lanes, in_registers=self._in_registers))
             totals.share(self._group)
         if kept:
-            Lanes(code, at, 0, 1, totals.names, self._held).finish([], [], kept)
+            Lanes(code, at, 0, 1, totals.names, self._in_registers).finish([], [], kept)
         if stores or checks:
             with code.block("if (member == 0)"):
-                Lanes(code, at, 0, 1, totals.names, self._held).finish(stores, checks)
+                Lanes(code, at, 0, 1, totals.names, self._in_registers).finish(stores, checks)
 
     @contextlib.contextmanager
     def _each_chunk(self) -> Iterator[list[str]]:

@@ -12,7 +12,7 @@ from tosa_cupy_backend.cards import Card
 from tosa_cupy_backend.cuda.code import Code, Launch, c_type, digits, dot_product
 from tosa_cupy_backend.cuda.lanes import Lanes
 from tosa_cupy_backend.cuda.primitives import value_type
-from tosa_cupy_backend.schedule.chain_layouts import Layout, Sweep
+from tosa_cupy_backend.schedule.chain_layouts import ChainLayout, Sweep
 from tosa_cupy_backend.schedule.matrix_operands import Operand, Product
 from tosa_cupy_backend.schedule.tiles import Tiling
 
@@ -52,7 +52,7 @@ def render_product(kernel: Kernel, product: Product, tiling: Tiling, card: Card,
     return code.launch(name, blocks, tiling.threads, tiling.shared_bytes(product), HEADERS, f", tile {tiling}")
 
 
-def write_chained_product(code: Code, kernel: Kernel, layout: Layout, card: Card) -> None:
+def write_chained_product(code: Code, kernel: Kernel, layout: ChainLayout, card: Card) -> None:
     sweep = layout.sweeps[kernel]
     product, is_ragged = sweep.product, layout.is_ragged
     held, rows = layout.held.get(product.left.view.buffer), ["top", "top + count"]

@@ -59,11 +59,13 @@ class Sweep(NamedTuple):
         return self.start + self.tiling.shared_bytes(self.product, self.tiles)
 
 
-class Layout(NamedTuple):
+class ChainLayout(NamedTuple):
+    """Each batch of the chain's products has `batch_rows` rows, which are dealt out to blocks."""
+
     batches: int
     batch_rows: int
     rows: int  # of a block's tiles
-    taken: int  # how many of those a block uses
+    used_rows: int  # how many of those a block uses
     threads: int
     is_alone: bool  # whether a block takes all of a multiprocessor's shared memory, rather than half
     halo: Halo | None  # it passes from the first member to the second, at the start of shared memory
@@ -74,25 +76,25 @@ class Layout(NamedTuple):
 
     @property
     def blocks(self) -> int:
-        return self.batches * -(-self.batch_rows // self.taken)
+        return self.batches * -(-self.batch_rows // self.used_rows)
 
     @property
     def is_ragged(self) -> bool:
-        return self.taken < self.rows or self.batch_rows % self.taken > 0
+        return self.used_rows < self.rows or self.batch_rows % self.used_rows > 0
 
 
-def layouts(members: Sequence[Member], has_halo: bool, card: Card, compilation: Compilation) -> list[Layout]:
-    """One for each size of block whose tensors fit, the likeliest to be fastest first."""
+def lay_out(members: Sequence[Member], has_halo: bool, card: Card, compilation: Compilation) -> list[ChainLayout]:
+    """A layout for each size of block whose tensors fit, the likeliest to be fastest first."""
     batches, found = max(member.batches for member in members), []
     first, second = (stages_of(each.step)[0] for each in members[:2])
     for rows, warps in BLOCKS:
-        taken = whole_lines(second, rows) if has_halo else rows
-        halo = halo_of(first, second, taken) if has_halo else None
+        used_rows = whole_lines(second, rows) if has_halo else rows
+        halo = halo_of(first, second, used_rows) if has_halo else None
         if halo and first.checks and halo.skips_rows:
-            continue
+            continue  # their checks would never be made
         held, ends = _place_held(members, rows, halo)
         bare = (
-            Layout(batches, members[-1].rows // batches, rows, taken, warps * 32, alone, halo, held, {})
+            ChainLayout(batches, members[-1].rows // batches, rows, used_rows, warps * 32, alone, halo, held, {})
             for alone in (False, True)
         )
         tiled = filter(None, (_with_sweeps(each, members, ends, card, compilation) for each in bare))
@@ -108,8 +110,8 @@ def row_cycles(member: Member) -> float:
 
 
 def _with_sweeps(
-    layout: Layout, members: Sequence[Member], ends: list[int], card: Card, compilation: Compilation
-) -> Layout | None:
+    layout: ChainLayout, members: Sequence[Member], ends: list[int], card: Card, compilation: Compilation
+) -> ChainLayout | None:
     room = card.shared_bytes if layout.is_alone else (card.shared_bytes - TILE_ALIGNMENT) // 2
     rounds, total = -(-layout.blocks // card.multiprocessors), 0.0
     if max(ends) > room:
@@ -123,7 +125,7 @@ def _with_sweeps(
     for member, end in zip(members, ends, strict=True):
         if member.product is None:
             waits = -(-layout.rows * member.width // (layout.threads * ELEMENTS_AT_ONCE)) * LOAD_LATENCY
-            total += rounds * layout.taken * row_cycles(member) + waits * (rounds if layout.is_alone else 1)
+            total += rounds * layout.used_rows * row_cycles(member) + waits * (rounds if layout.is_alone else 1)
             continue
         assert isinstance(member.step, Kernel)
         down = max(-(-layout.halo.most_rows // layout.rows), 1) if layout.halo and member is members[0] else 1
@@ -145,23 +147,23 @@ def _is_lean(sweep: Sweep, kernel: Kernel) -> bool:
 def _place_held(members: Sequence[Member], rows: int, halo: Halo | None) -> tuple[dict[Buffer, Held], list[int]]:
     """Puts each tensor in the first gap that is free while it lives. Also gives each member's first free byte."""
     held: dict[Buffer, Held] = {}
-    taken = [[range(_padded(halo.size, TILE_ALIGNMENT))] if halo and at < 2 else [] for at in range(len(members))]
+    in_use = [[range(_padded(halo.size, TILE_ALIGNMENT))] if halo and at < 2 else [] for at in range(len(members))]
     for buffer, (writer, last) in sorted(handed_over(members).items(), key=lambda each: each[1]):
         if halo and buffer is halo.result.buffer:
             continue
         width = members[writer].width
         step = longest_step(width * buffer.dtype.itemsize, MMA.steps)
         size, start = _padded(rows * _padded(width * buffer.dtype.itemsize, step), TILE_ALIGNMENT), 0
-        for other in sorted(taken[writer], key=lambda each: each.start):
+        for other in sorted(in_use[writer], key=lambda each: each.start):
             start = other.stop if other.start < start + size else start
         held[buffer] = Held(start, rows, width, step)
-        for each in taken[writer : last + 1]:
+        for each in in_use[writer : last + 1]:
             each.append(range(start, start + size))
-    return held, [max((each.stop for each in spans), default=0) for spans in taken]
+    return held, [max((each.stop for each in spans), default=0) for spans in in_use]
 
 
 def _tilings(
-    kernel: Kernel, product: Product, layout: Layout, card: Card, compilation: Compilation
+    kernel: Kernel, product: Product, layout: ChainLayout, card: Card, compilation: Compilation
 ) -> Iterator[tuple[Product, Tiling]]:
     """Those with the block's rows and threads, each with the product as it would then be multiplied."""
     warps, fragments = layout.threads // 32, layout.rows // 16

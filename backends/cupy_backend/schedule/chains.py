@@ -9,17 +9,16 @@ import math
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
 
 from tosa_core.ir import Buffer, Compilation, Computation, FastPath, Kernel, Program, Region, Step, stages_of
 from tosa_cupy_backend.cards import Card
-from tosa_cupy_backend.schedule.chain_layouts import LOAD_LATENCY, Layout, layouts, row_cycles
+from tosa_cupy_backend.schedule.chain_layouts import LOAD_LATENCY, ChainLayout, lay_out, row_cycles
 from tosa_cupy_backend.schedule.matrix_operands import Product
-from tosa_cupy_backend.schedule.members import Member, as_member, handed_over, link
+from tosa_cupy_backend.schedule.members import MAX_MEMBERS, Member, handed_over, link
+from tosa_cupy_backend.schedule.runs import gather_runs
 from tosa_cupy_backend.schedule.tiles import launch_cycles, tilings
 
-MAX_MEMBERS, MAX_NODES = 5, 400  # these bound the time to compile a chain
-MAX_RUN, MAX_PASSED = 32, 4  # the members that are weighed together, and the steps that they may be moved past
+MAX_CHAIN_NODES = 400  # this bounds the time to compile a chain
 # Rough figures: the cycles between two launches of a graph, and the bytes that a multiprocessor's share of the
 # device's memory moves in a cycle.
 LAUNCH_CYCLES, MEMORY_RATE = 4000, 13
@@ -31,13 +30,8 @@ class Chain(Region):
     """As a region it has one tile, since a block's rows can run on from one row of an image to the next."""
 
     members: list[Computation]
-    layouts: list[Layout]  # the likeliest to be fastest first
+    layouts: list[ChainLayout]  # the likeliest to be fastest first
     links: list[FastPath]
-
-
-class _Run(NamedTuple):
-    steps: list[Step]
-    members: list[Member]  # none for a step that cannot be one
 
 
 def find_chains(
@@ -49,9 +43,8 @@ def find_chains(
     users = Counter(buffer for step in program.computations() for buffer in step.buffers())
     users.update(program.exposed())
     cutter = _Cutter(users, card, compilation)
-    return [
-        chain for block in program.blocks() for run in _runs(block, products, compilation) for chain in cutter.cut(run)
-    ]
+    runs = (run for block in program.blocks() for run in gather_runs(block, products, compilation))
+    return [chain for run in runs for chain in cutter.cut(run)]
 
 
 def join_chains(program: Program, chains: Sequence[Chain], compilation: Compilation) -> None:
@@ -62,38 +55,6 @@ def join_chains(program: Program, chains: Sequence[Chain], compilation: Compilat
             compilation.count(path)
     for block in program.blocks():
         block[:] = [new for step in block for new in becomes.get(step, [step])]
-
-
-def _runs(block: list[Step], products: Mapping[Kernel, Product], compilation: Compilation) -> list[list[Member]]:
-    """The longest runs of members that could be chained. A run moves down to the member that extends it."""
-    runs: list[_Run] = []
-    for step in block:
-        member = as_member(step, products)
-        run = _Run([step], [member] if member else [])
-        if member and (at := _extended(runs, member, compilation)) is not None:
-            earlier = runs.pop(at)
-            run = _Run(earlier.steps + run.steps, earlier.members + run.members)
-        runs.append(run)
-    block[:] = [step for run in runs for step in run.steps]
-    return [run.members for run in runs if len(run.members) > 1]
-
-
-def _extended(runs: list[_Run], member: Member, compilation: Compilation) -> int | None:
-    """Which of the last few runs the member can follow, if any."""
-    for at in reversed(range(len(runs))[-MAX_PASSED - 1 :]):
-        earlier, between = runs[at].members, (step for run in runs[at + 1 :] for step in run.steps)
-        path = link(earlier[1 - MAX_MEMBERS :], member) if 0 < len(earlier) < MAX_RUN else None
-        if path and compilation.wants(path) and all(_can_pass(earlier, step) for step in between):
-            return at
-    return None
-
-
-def _can_pass(run: Sequence[Member], step: Step) -> bool:
-    if not isinstance(step, Computation):
-        return False
-    written = {store.view.buffer for stage in stages_of(step) for store in stage.stores}
-    ours = {view.buffer for member in run for view in member.writes}
-    return ours.isdisjoint(step.buffers()) and all(written.isdisjoint(member.step.buffers()) for member in run)
 
 
 class _Cutter:
@@ -121,7 +82,7 @@ class _Cutter:
             links = [path for at in range(1, count) if (path := link(members[:at], members[at]))]
             if len(links) < count - 1 or not any(member.product for member in members):
                 continue
-            if sum(len(stage.nodes()) for stage in stages) > MAX_NODES:
+            if sum(len(stage.nodes()) for stage in stages) > MAX_CHAIN_NODES:
                 return
             own = Counter(buffer for step in steps for buffer in step.buffers())
             local = {buffer for buffer in handed_over(members) if own[buffer] == self._users[buffer]}
@@ -130,7 +91,7 @@ class _Cutter:
             has_halo = links[0] is FastPath.CHAINED_HALOS
             if FastPath.CHAINED_HALOS in links[1:] or (has_halo and self._users[members[0].writes[0].buffer] > 2):
                 continue
-            if found := layouts(members, has_halo, self._card, self._compilation):
+            if found := lay_out(members, has_halo, self._card, self._compilation):
                 yield Chain((), stages, local, members=steps, layouts=found, links=links)
 
     def _cycles_alone(self, member: Member) -> float:

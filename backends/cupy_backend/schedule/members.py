@@ -13,6 +13,7 @@ from tosa_cupy_backend.schedule.matrix_operands import PIECE_BYTES, Product
 from tosa_cupy_backend.schedule.reductions import WARP_WIDTH
 
 LINKS = (FastPath.CHAINED_PRODUCTS, FastPath.CHAINED_WINDOWS, FastPath.CHAINED_ROWS, FastPath.CHAINED_HALOS)
+MAX_MEMBERS = 5
 LEAST_LANES = 4  # so that threads move whole words in shared memory
 MAX_NODES, MAX_TAPS = 128, 49  # of a kernel that is neither a product nor a reduction of rows
 
