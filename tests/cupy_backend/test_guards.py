@@ -84,6 +84,23 @@ def test_a_failure_in_a_trip_is_reported_rather_than_one_that_it_causes_in_the_n
         result(model, -(1 << 31))
 
 
+def test_a_loop_that_fails_with_trips_queued_leaves_its_variable_as_it_was(cuda):
+    b = tosa_core.Builder()
+    total = b.variable("total", "int32", (), 1)
+
+    def trip(left):
+        b.variable_write(total, b.add(b.variable_read(total), b.variable_read(total)))
+        return b.sub(left, 1)
+
+    graph = b.build(*b.while_loop([b.input("trips", "int32")], lambda left: b.greater(left, 0), trip))
+    model = tosa_core.compile(graph, cuda, max_loop_trips=20)
+    for succeeding, failing, cause, expected in ((5, 21, "max_loop_trips", 1 << 5), (20, 19, "ADD", 1 << 25)):
+        assert result(model, succeeding) == 0 and "guarded_launches" in model.fast_paths
+        with pytest.raises(tosa_core.TosaError, match=cause):
+            result(model, failing)
+        assert model.variables["total"] == expected
+
+
 def test_a_profile_counts_only_the_launches_that_did_something(cuda):
     guarded, waiting = (tosa_core.compile(collatz(), cuda, fast_paths={"guarded_launches": on}) for on in (True, False))
     found, expected = ([(row.name, row.calls) for row in each.profile([np.int32(6)])] for each in (guarded, waiting))
