@@ -107,3 +107,16 @@ def test_a_trace_is_written_as_it_is_made(cli, tmp_path):
     assert [(name, array[0]) for name, array in np.load(tmp_path / "t.npz").items()] == [
         (f"sum{step}", step + 2) for step in range(100)
     ]
+
+
+@pytest.mark.parametrize(
+    ("left", "right"), [((3, 5, 8), (3, 8, 6)), ((1, 7, 5, 8), (1, 7, 8, 6)), ((2, 7, 1, 8), (2, 7, 8, 6))]
+)
+def test_a_product_with_any_batch_axes_is_carried_in_pieces_of_its_rows(monkeypatch, left, right):
+    monkeypatch.setattr(pieces, "MOST_VALUES", 16)
+    b, rng = tosa_core.Builder(), np.random.default_rng(0)
+    x, weights = rng.standard_normal(left, np.float32), rng.standard_normal(right, np.float32)
+    graph = b.build(b.reverse(b.matmul(b.input("x", "fp32", left), weights), 1, name="y"))
+    right_answer = np.flip(x @ weights, 1)
+    assert tosa_core.diff(graph, x, against={"y": right_answer}).ok
+    assert not tosa_core.diff(graph, x, against={"y": right_answer + 1e-3}).ok

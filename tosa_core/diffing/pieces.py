@@ -58,8 +58,8 @@ def in_pieces(operator: Operator, operands: Sequence[Range], carry: Carrier) -> 
 def _axis(operator: Operator) -> int | None:
     """The longest along which the results are apart. The last is left whole, since it may have a scale for each."""
     shape = operator.outputs[0].shape
-    if operator.kind == "MATMUL":
-        return 1 if shape[1] > 1 else None
+    if operator.kind == "MATMUL":  # by its rows, which leave the right operand whole
+        return len(shape) - 2 if shape[-2] > 1 and len(operator.inputs[0].shape) == len(shape) else None
     if not (traits_of(operator).dependence.is_elementwise or operator.kind.startswith("REDUCE_")):
         return None
     return max((axis for axis, side in enumerate(shape[:-1]) if side > 1), key=shape.__getitem__, default=None)
