@@ -77,3 +77,14 @@ def test_the_self_test_notices_a_dropped_negation(cubins, monkeypatch, family):
     monkeypatch.setattr(Lanes, "guarded_operand", lambda self, node: self._names[node])
     with pytest.raises(tosa_core.BackendError, match="failed their self-test"):
         self_test(family, Gpu(None, 1))
+
+
+def test_the_cubins_negate_before_they_take_the_sign_to_round_twice(cubins):
+    b = tosa_core.Builder()
+    wide = b.rescale(
+        b.input("x", "int8", (256, 2)), np.int16([30000, 8340]), np.int8([2, 2]), out="int32", scale32=False
+    )
+    multipliers, shifts = np.int32([(1 << 31) - 1] * 2), np.int8([39, 37])
+    graph = b.build(b.rescale(b.negate(wide), multipliers, shifts, out="int16", rounding_mode="DOUBLE_ROUND"))
+    x = np.arange(-128, 128, dtype=np.int8).repeat(2).reshape(256, 2)
+    np.testing.assert_equal(tosa_core.run(graph, x, cubins), tosa_core.run(graph, x, "numpy", optimize=False))

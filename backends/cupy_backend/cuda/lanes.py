@@ -104,6 +104,8 @@ class Lanes:
         names = [self._names[arg] for arg in node.args]
         if _may_be_fused(node):
             names[-2:] = map(self.guarded_operand, node.args[-2:])
+        elif node.op == "shr" and node.work_bits <= 32 and _may_negate(node.args[0]):
+            names[0] = f"before_shift({names[0]})"
         return names
 
     @contextlib.contextmanager
@@ -174,6 +176,10 @@ class Lanes:
             names.append(f"(Index)({row} - {literal(first, Kind.INT)})" if first else f"(Index){row}")
             strides.append(stride)
         return dot_product(names, strides)
+
+
+def _may_negate(node: Expr) -> bool:
+    return node.op == "sub" or (node.op == "mul" and node.args[1].op == "const" and node.args[1].lo < 0)
 
 
 def _may_be_fused(node: Expr) -> bool:

@@ -36,6 +36,11 @@ DEVICE i32 materialized(i32 value) {
 #endif
   return value;
 }
+// NVRTC also folds a negation into LEA.HI, which adds a value shifted right. Negating after that shift would be wrong.
+DEVICE i32 before_shift(i32 value) {
+  asm("prmt.b32 %0, %0, 0, 0x3210;" : "+r"(value));
+  return value;
+}
 // Only 32 bits are fused, so it is enough that the compiler cannot narrow these.
 DEVICE i64 materialized(i64 value) {
   asm("" : "+l"(value));

@@ -39,6 +39,7 @@ inline u32 atomicInc(u32* place, u32 limit) {
 }
 
 inline u32 opaque(u32 value) { return value; }
+inline i32 before_shift(i32 value) { return value; }
 template <class T> inline T materialized(T value) { return value; }
 inline i32 to_half(float value) { return runtime->to_half(value); }
 inline float from_half(u16 bits) { return runtime->from_half(bits); }
