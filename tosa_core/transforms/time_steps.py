@@ -31,6 +31,7 @@ class _TimeStep(NamedTuple):
 
 
 def join_time_steps(program: Program, compilation: Compilation) -> None:
+    changes: dict[Kernel, list[Kernel]] = {}
     for block in program.blocks():
         kernels = [step for step in block if isinstance(step, Kernel)]
         writers = defaultdict[Buffer, list[Kernel]](list)
@@ -41,15 +42,12 @@ def join_time_steps(program: Program, compilation: Compilation) -> None:
         for kernel in kernels:
             if step := _time_step(kernel, writers, compilation):
                 groups[_likeness(step)].append(step)
-        changes: dict[Kernel, list[Kernel]] = {}
         for group in groups.values():
             offsets = sorted(step.source.offset for step in group)
             gaps = {later - earlier for earlier, later in itertools.pairwise(offsets)}
             if len(gaps) == 1 and 0 not in gaps and compilation.takes(FastPath.TIME_STEPS, len(group) >= LEAST_STEPS):
                 changes |= _joined(group, offsets)
-        block[:] = [
-            new for step in block for new in (changes.get(step, [step]) if isinstance(step, Kernel) else [step])
-        ]
+    program.replace_kernels(lambda kernel: changes.get(kernel, [kernel]))
 
 
 def _time_step(kernel: Kernel, writers: dict[Buffer, list[Kernel]], compilation: Compilation) -> _TimeStep | None:

@@ -24,9 +24,9 @@ from tosa_core.ir import (
     is_reduction,
     remade,
 )
-from tosa_core.transforms.tables import row_lookup
+from tosa_core.transforms.tables import MAX_ENTRIES, row_lookup
 
-ENTRIES = 256  # of a table that a byte can index
+ENTRIES = MAX_ENTRIES  # of a table that a byte can index, which is also the pitch of the tables for rows
 WORD_ENTRIES = 512
 LARGEST = (1 << 15) - 1
 MOST_WOVEN_CONSTANTS = 1 << 16

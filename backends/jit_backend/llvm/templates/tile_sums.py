@@ -15,6 +15,7 @@ from tosa_jit_backend.llvm.templates.assembly import AssemblyLoop, Stream
 from tosa_jit_backend.schedule.counts import steps
 from tosa_jit_backend.schedule.products.compression import Compression
 from tosa_jit_backend.schedule.products.tiling import Tiling
+from tosa_jit_backend.target import BF16
 
 PREFETCHED_BYTES, CACHE_LINE = 256 << 10, 64
 UNROLLED_PRODUCTS, UNROLLED_IN_ASSEMBLY = 60, 12
@@ -140,7 +141,7 @@ class TileSums:
     def _expanded(self, stored: Value, element: str) -> list[Value]:
         fn, compression = self.fn, self.tiling.compression
         if compression is Compression.BF16:
-            return [fn.cast("bitcast", fn.binary("shl", fn.cast("zext", stored, "i32"), 16), element)]
+            return [self.context.arithmetic.factor(stored, BF16)]
         if compression is Compression.FP16:
             return [fn.cast("fpext", fn.cast("bitcast", stored, "half"), element)]
         if compression is Compression.INT4:
