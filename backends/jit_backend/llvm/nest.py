@@ -11,6 +11,7 @@ from tosa_jit_backend.llvm.point import Coordinate
 
 # Outer loops are flattened into one range of tasks until it is this long.
 ENOUGH_TASKS = 48
+SHORT_LOOP = 2
 
 
 def _shared_levels(counts: Sequence[int]) -> int:
@@ -37,11 +38,19 @@ def digits(fn: Function, number: Value, counts: Sequence[int]) -> list[Value]:
 @contextlib.contextmanager
 def tasks(fn: Function, counts: Sequence[int]) -> Iterator[list[Value]]:
     """Nested loops, of which the function runs the tasks from `%begin` to `%end`."""
-    shared = _shared_levels(counts)
+    shared, begin, end = _shared_levels(counts), Value("%begin", "i64"), Value("%end", "i64")
     with contextlib.ExitStack() as stack:
-        task = stack.enter_context(fn.loop(Value("%end", "i64"), start=Value("%begin", "i64")))
-        indices = digits(fn, task.index, counts[:shared])
-        yield indices + [stack.enter_context(fn.loop(count)).index for count in counts[shared:]]
+        if shared < len(counts) or math.prod(counts[:-1]) == 1 or counts[-1] <= SHORT_LOOP:
+            indices = digits(fn, stack.enter_context(fn.loop(end, start=begin)).index, counts[:shared])
+            yield indices + [stack.enter_context(fn.loop(count)).index for count in counts[shared:]]
+            return
+        # The innermost loop stays a loop of its own, so that what does not vary in it is computed outside.
+        side = counts[-1]
+        rows = fn.binary("udiv", fn.binary("add", end, side - 1), side)
+        row = stack.enter_context(fn.loop(rows, start=fn.binary("udiv", begin, side))).index
+        first, stop = (fn.binary("sub", each, fn.binary("mul", row, side)) for each in (begin, end))
+        inner = fn.loop(fn.overloaded("smin", stop, literal(side)), start=fn.overloaded("smax", first, literal(0)))
+        yield [*digits(fn, row, counts[:-1]), stack.enter_context(inner).index]
 
 
 def stepped(fn: Function, index: Value, side: int, step: int) -> Coordinate:
