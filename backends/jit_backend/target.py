@@ -92,6 +92,11 @@ class Machine:
     def permutes_bytes(self) -> bool:
         return self.vector_bytes == 64 and "avx512vbmi" in self.features
 
+    @property
+    def compresses_bytes(self) -> bool:
+        """Whether one instruction moves a vector's chosen bytes to its front."""
+        return self.vector_bytes == 64 and "avx512vbmi2" in self.features
+
     def pack(self, name: str) -> str | None:
         """An intrinsic such as `packssdw`, which saturates two vectors into one, 128 bits at a time."""
         form = {16: "sse2.{}.128", 32: "avx2.{}", 64: "avx512.{}.512"}[self.vector_bytes]

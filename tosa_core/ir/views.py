@@ -33,6 +33,7 @@ class Buffer:
     opaque: bool = False  # a constant that is to be read at run time, not folded
     border: Border | None = None
     mutable: bool = False  # updated in place, so reads and writes must keep their order
+    rectified: bool = False  # a dot's operand that is never negative, so that many of its elements are likely to be 0
 
     @property
     def nbytes(self) -> int:

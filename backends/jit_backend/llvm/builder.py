@@ -151,6 +151,12 @@ class Function:
             parts = [self.shuffle(a, range(2 * a.lanes), b) for a, b in pairs]
         return parts[0]
 
+    def mask(self, flags: Value) -> Value:
+        """A 64-bit integer with a bit for each lane."""
+        whole = f"i{max(flags.lanes, 1)}"
+        bits = self.pure(f"bitcast {flags} to {whole}", whole, 0, flags)
+        return self.cast("zext", bits, "i64")
+
     def lane(self, vector: Value, lane: int) -> Value:
         return self.pure(f"extractelement {vector}, i32 {lane}", vector.element, 0, vector)
 
@@ -175,6 +181,11 @@ class Function:
 
     def store(self, pointer: Value, value: Value) -> None:
         self.do(f"store {value}, {pointer}, align 1")
+
+    def prefetch(self, pointer: Value) -> None:
+        """Into the second cache."""
+        self._declare("declare void @llvm.prefetch.p0(ptr, i32, i32, i32)")
+        self.do(f"call void @llvm.prefetch.p0({pointer}, i32 0, i32 2, i32 1)")
 
     def scratch(self, size: int) -> Value:
         if size <= STACK_BYTES:
@@ -209,22 +220,28 @@ class Function:
     @contextlib.contextmanager
     def when_changed(self, values: Sequence[Value]) -> Iterator[None]:
         """Runs its body the first time, and whenever these indices differ from what they were the last time."""
-        last, number, differences = self.scratch(8 * len(values)), next(self._numbers), []
+        last, differences = self.scratch(8 * len(values)), []
         for at, value in enumerate(values):
             place = self.moved(last, 8 * at)
             self._scopes[0].lines.append(f"store i64 -1, {place}")
             differences.append(self.binary("icmp ne", self.load(place, "i64", here=True), value))
             self.store(place, value)
-        changed = functools.reduce(functools.partial(self.binary, "or"), differences)
+        with self.when(functools.reduce(functools.partial(self.binary, "or"), differences)):
+            yield
+
+    @contextlib.contextmanager
+    def when(self, condition: Value) -> Iterator[None]:
+        """Its body hands results on only through memory."""
+        number = next(self._numbers)
         self._scopes.append(_Scope())
         yield
         body = self._scopes.pop().lines
         self._scopes[-1].lines += [
-            f"br {changed}, label %changed{number}, label %same{number}",
-            f"changed{number}:",
+            f"br {condition}, label %then{number}, label %after{number}",
+            f"then{number}:",
             *body,
-            f"br label %same{number}",
-            f"same{number}:",
+            f"br label %after{number}",
+            f"after{number}:",
         ]
 
     def return_unless(self, holds: Value, status: Value) -> None:

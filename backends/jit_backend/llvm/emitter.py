@@ -11,6 +11,7 @@ from tosa_jit_backend.llvm.templates.depthwise import DepthwiseTemplate
 from tosa_jit_backend.llvm.templates.loops import emit_loops
 from tosa_jit_backend.llvm.templates.matrix import MatrixTemplate
 from tosa_jit_backend.llvm.templates.region import region_call
+from tosa_jit_backend.llvm.templates.sparse import SparseTemplate
 from tosa_jit_backend.schedule.depthwise import DepthwiseSchedule
 from tosa_jit_backend.schedule.loops import LoopSchedule
 from tosa_jit_backend.schedule.products.product import ProductSchedule
@@ -33,7 +34,8 @@ def emit(schedule: Schedule, machine: Machine, compilation: Compilation) -> Call
     work, cost = kernel.work, math.prod(kernel.shape) * len(context.nodes) * NODE_COST
     slowness = USUAL_VECTOR_BYTES / machine.vector_bytes
     if isinstance(schedule, ProductSchedule):
-        tasks = MatrixTemplate(schedule, context).emit()
+        sparsity = schedule.tiling.sparsity
+        tasks = (SparseTemplate(schedule, sparsity, context) if sparsity else MatrixTemplate(schedule, context)).emit()
         waits = MEMORY_BOUND if schedule.tiling.has_few_rows else 1
         cost = int(work * waits * USUAL_RATE / machine.rate(schedule.tiling.dot) + cost * slowness)
     elif isinstance(schedule, DepthwiseSchedule):

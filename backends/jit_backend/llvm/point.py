@@ -88,6 +88,12 @@ class Context:
         axes = [(at, stride) for at, stride in zip(variables, strides, strict=False) if stride and at.number != 0]
         return [self.fn.binary("mul nsw", at, stride * unit) for at, stride in sorted(axes, key=lambda a: a[0].depth)]
 
+    def offset(self, view: View, place: Place) -> Value:
+        """An element's number in its buffer."""
+        strides, variables, constant = _linear(view, place)
+        terms = self.terms(strides, variables)
+        return functools.reduce(functools.partial(self.fn.binary, "add"), terms, literal(constant))
+
     def address(self, view: View, place: Place) -> Value:
         return self.fn.moved(*self.address_parts(view, place))
 
@@ -172,11 +178,8 @@ class Point:
         return value
 
     def _positions(self, node: Expr, view: View) -> Value:
-        fn, bits, (strides, variables, constant) = self.fn, max(node.bits, 32), _linear(view, self.place)
-        first = literal(constant)
-        for term in self.context.terms(strides, variables):
-            first = fn.binary("add", first, term)
-        first = fn.gathered([resized(fn, first, bits)])
+        fn = self.fn
+        first = fn.gathered([resized(fn, self.context.offset(view, self.place), max(node.bits, 32))])
         if not self._stride(view):
             return first
         steps = vector_literal(tuple(lane * self._stride(view) for lane in range(self.lanes)), first.element)

@@ -51,10 +51,12 @@ def narrow(node: Expr) -> Expr:
     if node.kind is not Kind.INT or node.bits > 16:
         return node
     value, offset = unclamped(node)
+    if abs(offset) > LARGEST:
+        value, offset = value + offset, 0
     is_wide = value.op in ("convert", "scale") or (value.view is None and value.work_bits == 32)
     if not is_wide or value.bits > 32 or value.op == "wrap" or max(node.hi - offset, offset - node.lo - 1) > LARGEST:
         return node
-    return Expr("narrow", (value,), Kind.INT, (node.lo, node.hi), Narrow(offset)) if abs(offset) <= LARGEST else node
+    return Expr("narrow", (value,), Kind.INT, (node.lo, node.hi), Narrow(offset))
 
 
 def _is_table(gather: Expr) -> bool:

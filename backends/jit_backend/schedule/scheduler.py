@@ -34,7 +34,7 @@ from tosa_jit_backend.schedule.products.packing import reading_packed
 from tosa_jit_backend.schedule.products.product import ProductSchedule
 from tosa_jit_backend.schedule.products.tiling import Tiling
 from tosa_jit_backend.schedule.regions import packed_ahead, with_row_blocks
-from tosa_jit_backend.schedule.requantising import requantised
+from tosa_jit_backend.schedule.rescales.rewrite import requantised
 from tosa_jit_backend.schedule.wide_sums import in_32_bits
 from tosa_jit_backend.schedule.winograd.rewrite import by_winograd
 from tosa_jit_backend.target import Machine

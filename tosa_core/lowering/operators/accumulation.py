@@ -59,7 +59,10 @@ class Accumulation:
         reach = max(-self.bounds[0], self.bounds[1])
         product = IntegerProduct(dense, 8 if narrow else 16, reach, plain)
         types = (np.int16, np.int16) if self.may_overflow else emitter.target.operand_types(product)
-        self.forms = [_integer_form(np.dtype(dtype), zp) for dtype, zp in zip(types, zeros, strict=True)]
+        self.forms = [
+            _integer_form(np.dtype(dtype), zp, is_rectified=each.lo >= 0)
+            for dtype, zp, each in zip(types, zeros, centred, strict=True)
+        ]
 
     def total(self, left: View, right: View, depth: int) -> Expr:
         """The sum over the last `depth` axes of the staged operands, which have one shape."""
@@ -71,6 +74,7 @@ class Accumulation:
         if self.may_overflow:
             return checked_sum(self.emitter, factors[0] * factors[1], count, self.result)
         left_zero, right_zero = (int(form.fill.param) for form in self.forms)
+        left.buffer.rectified |= left_zero == self._centred_bounds[0][0] == 0
         staged = [
             (lo + zero, hi + zero) for (lo, hi), zero in zip(self._centred_bounds, (left_zero, right_zero), strict=True)
         ]
@@ -127,10 +131,10 @@ def _float_form(dtype: DType, kind: Kind, narrow: DType | None) -> Form:
     return Form(kind.dtype, lambda stored, shape: decode(stored, dtype, shape).to(kind), const(0, kind), dtype)
 
 
-def _integer_form(dtype: NumpyType, zp: Expr) -> Form:
-    """Eight bits have no room to take the zero point away, so there `fill` is what stands for zero."""
+def _integer_form(dtype: NumpyType, zp: Expr, is_rectified: bool) -> Form:
+    """Eight bits can lose the zero point only if no value is below it. Otherwise `fill` is what stands for zero."""
     identity = zp.param if zp.op == "const" else zp
     if dtype.itemsize > 1:
         return Form(dtype, lambda stored, shape: stored - spread(zp, shape), const(0), identity)
-    lift = 128 if dtype.kind == "u" else 0
-    return Form(dtype, lambda stored, shape: stored + lift, zp + lift, identity)
+    lift = 0 if dtype.kind != "u" else -zp.lo if is_rectified else 128
+    return Form(dtype, lambda stored, shape: stored + lift, zp + lift, (identity, lift))

@@ -43,7 +43,8 @@ class AssemblyLoop(NamedTuple):
         totals, free, indices, bases = (
             [next(names) for _ in range(count)] for count in (len(sums), spare, len(streams), len(pointers))
         )
-        lines = [*(f"xor {index}, {index}" for index in indices), ".p2align 4", "1:"]
+        loops = self.steps > self.copies
+        lines = [*(f"xor {index}, {index}" for index in indices), *([".p2align 4", "1:"] if loops else [])]
         for copy in range(self.copies):
             columns, rows, *ahead = (
                 [
@@ -57,7 +58,7 @@ class AssemblyLoop(NamedTuple):
             lines += [f"vmovups {address}, {register}" for address, register in zip(columns, free, strict=False)]
             write = _crossed_step if self.crossed else self._plain_step
             lines += write(totals, rows, free[: len(columns)], free[len(columns) :])
-        if self.steps > self.copies:
+        if loops:
             lines += [f"add $${self.copies * s.stride}, {index}" for s, index in zip(streams, indices, strict=True)]
             lines += [f"cmp $${self.steps * self.columns.stride}, {indices[0]}", "jne 1b"]
         return fn.assembly(lines, sums, spare, len(streams), pointers)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import itertools
 import math
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -19,7 +18,7 @@ from tosa_jit_backend.schedule.counts import steps, vector_lanes
 from tosa_jit_backend.schedule.products.product import ProductSchedule
 
 
-class _Block(NamedTuple):
+class Block(NamedTuple):
     """Tiles that follow one another, and that each panel of columns passes over in turn."""
 
     batch: list[Value]
@@ -32,43 +31,60 @@ class MatrixTemplate:
         self.schedule, self.context, self.fn, self.tiling = schedule, context, context.fn, schedule.tiling
         self.product, self.shape = self.tiling.product, schedule.kernel.shape
         self.columns, self.item = min(self.shape[-1], self.tiling.width), self.tiling.dot.sum_bytes
+        self.blocks = steps(math.prod(schedule.tile_counts), schedule.block_tiles)
+        self.block_rows = schedule.block_tiles * self.tiling.rows
+        self.held_bytes = self.block_rows * self.tiling.width * self.item  # of a block's sums for one panel
+        self._row_terms = self.fn.scratch(4 * self.block_rows * self.tiling.crossed)
+        self._adder = TileSums(context, self.tiling, schedule.packed)
 
     def emit(self) -> int:
         """Writes the kernel's body, and returns its number of tasks."""
-        fn, tiling, tiles, size = self.fn, self.tiling, math.prod(self.schedule.tile_counts), self.schedule.block_tiles
+        fn, tiling = self.fn, self.tiling
         batch_sides = [self.shape[axis] for axis in self.product.batch_axes]
-        counts = [*batch_sides, steps(tiles, size), steps(self.shape[-1], self.columns)]
+        counts = [*batch_sides, self.blocks, steps(self.shape[-1], self.columns)]
         is_direct = len(self.context.nodes) <= self.schedule.most_unrolled_nodes
         is_direct = is_direct and (self.columns == tiling.width or self.schedule.joins_rows)
-        row_terms, adder = fn.scratch(4 * size * tiling.rows), TileSums(self.context, tiling, self.schedule.packed)
+        held = None if is_direct else fn.scratch(self.held_bytes)
         with tasks(fn, counts) as (*batch, number, panel):
-            first = fn.binary("mul", number, size)
-            left = fn.binary("sub", literal(tiles), first)
-            block = _Block(batch, first, fn.overloaded("umin", left, literal(size)) if tiles % size else size)
-            column = stepped(fn, panel, self.shape[-1], self.columns)
+            block = self._block(batch, number)
             if tiling.crossed:
                 with fn.when_changed([*batch, number]), self._each_row(block) as (row, place):
                     term = row_term(self.context, tiling.dot, self.product.left, [*place, Coordinate()])
-                    fn.store(fn.moved(row_terms, fn.binary("mul", row, 4)), term)
-            where = [*map(Coordinate, (*batch, panel))]
-            adder.ready(where)
-            held = fn.scratch(0 if is_direct else size * tiling.rows * tiling.width * self.item)
-            with fn.loop(block.tiles) as loop:
-                rows = [self._place(block, loop.index, Coordinate(constant=row)) for row in range(tiling.rows)]
-                terms = fn.moved(row_terms, fn.binary("mul", loop.index, 4 * tiling.rows))
-                tile = Tile([[*row, Coordinate()] for row in rows], where, loop.index, size)
-                sums = adder.added(tile, self._starting_sums(rows, column, terms))
-                if is_direct:
-                    self._finish_from_registers(rows, column, sums)
-                else:
-                    kept = fn.moved(held, fn.binary("mul", loop.index, tiling.rows * tiling.width * self.item))
-                    for at, total in enumerate(sums):
-                        fn.store(fn.moved(kept, at * tiling.lanes * self.item), total)
-            if not is_direct:
-                self._finish_from_memory(block, column, held)
+                    fn.store(fn.moved(self._row_terms, fn.binary("mul", row, 4)), term)
+            self._add_tiles(block, panel, held)
+            if held:
+                self._finish_from_memory(block, self._column(panel), held)
         return task_count(counts)
 
-    def _place(self, block: _Block, index: Value, row: Coordinate) -> Place:
+    def _block(self, batch: list[Value], number: Value) -> Block:
+        fn, tiles, size = self.fn, math.prod(self.schedule.tile_counts), self.schedule.block_tiles
+        first = fn.binary("mul", number, size)
+        left = fn.binary("sub", literal(tiles), first)
+        return Block(batch, first, fn.overloaded("umin", left, literal(size)) if tiles % size else size)
+
+    def _column(self, panel: Value) -> Coordinate:
+        return stepped(self.fn, panel, self.shape[-1], self.columns)
+
+    def _add_tiles(self, block: Block, panel: Value, held: Value | None) -> None:
+        """Leaves the sums in `held`, row after row, or else finishes them at once."""
+        fn, tiling, column = self.fn, self.tiling, self._column(panel)
+        where = [*map(Coordinate, (*block.batch, panel))]
+        self._adder.ready(where)
+        with fn.loop(block.tiles) as loop:
+            rows = [self._place(block, loop.index, Coordinate(constant=row)) for row in range(tiling.rows)]
+            sums = [total for row in rows for total in self._starting_sums(row, column, tiling.vectors)]
+            if tiling.crossed:
+                sums = self._less_row_terms(sums, loop.index)
+            tile = Tile([[*row, Coordinate()] for row in rows], where, loop.index, self.schedule.block_tiles)
+            sums = self._adder.added(tile, sums)
+            if held is None:
+                self._finish_from_registers(rows, column, sums)
+            else:
+                kept = fn.moved(held, fn.binary("mul", loop.index, tiling.rows * tiling.width * self.item))
+                for at, total in enumerate(sums):
+                    fn.store(fn.moved(kept, at * tiling.lanes * self.item), total)
+
+    def _place(self, block: Block, index: Value, row: Coordinate) -> Place:
         """The batch and row coordinates of one row of one of a block's tiles."""
         fn, tiling, sides = self.fn, self.tiling, self.schedule.sides
         *outer, along = digits(fn, fn.binary("add", block.first, index), self.schedule.tile_counts)
@@ -89,7 +105,7 @@ class MatrixTemplate:
         return [place[axis] for axis in range(len(axes))]
 
     @contextlib.contextmanager
-    def _each_row(self, block: _Block) -> Iterator[tuple[Value, Place]]:
+    def _each_row(self, block: Block) -> Iterator[tuple[Value, Place]]:
         """Loops over a block's rows: each one's number there, and its coordinates."""
         fn, rows = self.fn, self.tiling.rows
         with fn.loop(block.tiles) as tile, fn.loop(rows) as row:
@@ -98,20 +114,18 @@ class MatrixTemplate:
                 self._place(block, tile.index, Coordinate(row.index)),
             )
 
-    def _starting_sums(self, rows: list[Place], column: Coordinate, row_terms: Value) -> list[Value]:
-        fn, tiling, sums = self.fn, self.tiling, []
-        for (row, place), vector in itertools.product(enumerate(rows), range(tiling.vectors)):
-            point = Point(self.context, [*place, column.plus(vector * tiling.lanes)], len(place), tiling.lanes, False)
-            total = (
-                literal(0, tiling.dot.accumulator, tiling.lanes)
-                if self.schedule.start is None
-                else point.full(self.schedule.start, 32)
-            )
-            if tiling.crossed:
-                term = fn.load(fn.moved(row_terms, 4 * row), "i32", 1, here=True)
-                total = fn.binary("sub", total, fn.shuffle(term, [0] * tiling.lanes))
-            sums.append(total)
-        return sums
+    def _starting_sums(self, row: Place, column: Coordinate, vectors: int) -> list[Value]:
+        lanes, start = self.tiling.lanes, self.schedule.start
+        if start is None:
+            return [literal(0, self.tiling.dot.accumulator, lanes)] * vectors
+        places = ([*row, column.plus(vector * lanes)] for vector in range(vectors))
+        return [Point(self.context, place, len(row), lanes, hoists=False).full(start, 32) for place in places]
+
+    def _less_row_terms(self, sums: list[Value], tile: Value) -> list[Value]:
+        fn, tiling = self.fn, self.tiling
+        first = fn.moved(self._row_terms, fn.binary("mul", tile, 4 * tiling.rows))
+        terms = (fn.load(fn.moved(first, at // tiling.vectors * 4), "i32", 1, here=True) for at in range(len(sums)))
+        return [fn.binary("sub", a, fn.shuffle(b, [0] * tiling.lanes)) for a, b in zip(sums, terms, strict=True)]
 
     def _finish_from_registers(self, rows: list[Place], column: Coordinate, sums: list[Value]) -> None:
         pieces, count = (
@@ -123,7 +137,7 @@ class MatrixTemplate:
             self._finish(pieces[:count], sums[:count])
             pieces, sums = pieces[count:], sums[count:]
 
-    def _finish_from_memory(self, block: _Block, first: Coordinate, held: Value) -> None:
+    def _finish_from_memory(self, block: Block, first: Coordinate, held: Value) -> None:
         """In a loop of its own, the epilogue's code is short, and has all the registers."""
         fn, tiling, (rows, vectors, lanes) = self.fn, self.tiling, self._epilogue_step()
         step, pitch = vectors * lanes, tiling.width * self.item

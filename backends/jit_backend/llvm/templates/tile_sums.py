@@ -14,7 +14,7 @@ from tosa_jit_backend.llvm.point import Context, Coordinate, Place, element_type
 from tosa_jit_backend.llvm.templates.assembly import AssemblyLoop, Stream
 from tosa_jit_backend.schedule.counts import steps
 from tosa_jit_backend.schedule.products.compression import Compression
-from tosa_jit_backend.schedule.products.tiling import Tiling
+from tosa_jit_backend.schedule.products.tiling import STEPS_A_MASK, Tiling
 from tosa_jit_backend.target import BF16
 
 PREFETCHED_BYTES, CACHE_LINE = 256 << 10, 64
@@ -73,6 +73,8 @@ class TileSums:
     def _added(self, tile: Tile, sums: list[Value], depth: Place) -> list[Value]:
         """Those of every step that starts with `depth`."""
         sides = self.tiling.depth[len(depth) : -2 if self.tiling.crossed else None]
+        if self.tiling.skips_steps and len(sides) == 1:
+            return self._added_unless_zero(tile, sums, depth)
         most = max((UNROLLED_IN_ASSEMBLY if self.tiling.is_in_assembly else UNROLLED_PRODUCTS) // len(sums), 1)
         copies = max(count for count in range(1, min(most, 4) + 1) if sides[0] % count == 0) if len(sides) == 1 else 1
         if self.tiling.is_in_assembly and len(sides) == 1:
@@ -96,6 +98,32 @@ class TileSums:
                     self._added(tile, loop.carried, place) if sides[1:] else self._step(tile, loop.carried, place)
                 )
         return loop.carried
+
+    def _added_unless_zero(self, tile: Tile, sums: list[Value], depth: Place) -> list[Value]:
+        """Goes along the last axis of the depth by the bits of a mask, which are set where any row is not zero."""
+        fn, tiling, side = self.fn, self.tiling, self.tiling.depth[-1]
+        word = f"i{8 * tiling.dot.left.itemsize * tiling.dot.group}"
+        with fn.loop(steps(side, STEPS_A_MASK), sums) as masks:
+            first, flags = stepped(fn, masks.index, side, STEPS_A_MASK), []
+            for at in range(0, STEPS_A_MASK, tiling.lanes):
+                places = (self.context.address(self.left, [*row, *depth, first.plus(at)]) for row in tile.rows)
+                rows = (fn.load(place, word, tiling.lanes, here=True) for place in places)
+                flags.append(fn.binary("icmp ne", functools.reduce(functools.partial(fn.binary, "or"), rows), 0))
+            # The last mask overlaps the one before. Its first new step is always taken, since a loop must make a trip.
+            old = fn.binary("sub", fn.binary("mul", masks.index, STEPS_A_MASK), first.variable)
+            mask = fn.binary("or", fn.binary("lshr", fn.mask(fn.concatenate(flags)), old), 1)
+            start = fn.binary("add", first.variable, old)
+            with fn.loop(fn.overloaded("ctpop", mask), [mask, *masks.carried]) as loop:
+                left, *sums = loop.carried
+                place = [*depth, Coordinate(fn.binary("add", start, fn.overloaded("cttz", left, literal(1, "i1"))))]
+                if tiling.is_in_assembly:
+                    step = AssemblyLoop(tiling.dot, False, *self._streams(tile, place), Stream([], 0), 1, 1)
+                    sums = step.added(fn, sums)
+                else:
+                    sums = self._step(tile, sums, place)
+                loop.carried = [fn.binary("and", left, fn.binary("sub", left, 1)), *sums]
+            masks.carried = loop.carried[1:]
+        return masks.carried
 
     def _real_rows(self, tile: Tile) -> tuple[Value, Value]:
         """Where the rows of the tile's windows start and stop being more than padding."""

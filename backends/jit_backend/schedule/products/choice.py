@@ -11,7 +11,8 @@ from tosa_jit_backend.schedule.counts import steps
 from tosa_jit_backend.schedule.products.compression import Compression
 from tosa_jit_backend.schedule.products.crossing import can_cross
 from tosa_jit_backend.schedule.products.padding import Padding
-from tosa_jit_backend.schedule.products.tiling import LARGE_PANEL, Tiling
+from tosa_jit_backend.schedule.products.sparsity import Sparsity
+from tosa_jit_backend.schedule.products.tiling import LARGE_PANEL, STEPS_A_MASK, Tiling
 from tosa_jit_backend.target import I8, DotInstruction, Machine
 
 # Rows that are not evenly spaced each take a general register for their address.
@@ -44,8 +45,12 @@ def tiling_of(kernel: Kernel, machine: Machine, compilation: Compilation, is_who
     compression = None
     if compilation.wants(FastPath.NARROW_WEIGHTS, plain.has_few_rows and size >= COLD_WEIGHTS):
         compression, widths = _compression(plain, widths, machine)
+    can_list = is_whole and not plain.has_few_rows and not compression
+    sparsity = Sparsity.of(plain.product, machine, compilation) if can_list else None
+    widths = [each for each in widths if sparsity.vectors % each == 0] if sparsity else widths
     sides = [kernel.shape[axis] for axis in plain.product.row_axes] or [1]
-    forms = _forms(plain._replace(compression=compression), sides, is_whole, machine, compilation)
+    plain = plain._replace(compression=compression, skips_steps=not sparsity and _skips_steps(plain, compilation))
+    forms = _forms(plain, sides, is_whole, machine, compilation)
     options = [option for form in forms for option in _sized(form, sides, widths, machine.registers)]
     # Of forced paths that exclude one another, as many as possible are taken.
     forced = {path for path in paths_of(plain) if compilation.forces(path)}
@@ -54,6 +59,7 @@ def tiling_of(kernel: Kernel, machine: Machine, compilation: Compilation, is_who
     return best._replace(
         widens_panels=best.can_widen and compilation.wants(FastPath.WIDENED_PANELS, size >= LARGE_WEIGHTS),
         is_unpacked=is_unpacked,
+        sparsity=sparsity,
     )
 
 
@@ -69,6 +75,13 @@ def _plainest(kernel: Kernel, machine: Machine, compilation: Compilation) -> Til
     if reach >= 1 << 31 or not compilation.wants(FastPath.ASSEMBLY_LOOP):  # an offset there has 32 bits
         dot = dot._replace(mnemonic=None)
     return Tiling(product, dot, lanes) if compilation.wants(FastPath.MATRIX_TEMPLATE) else None
+
+
+def _skips_steps(plain: Tiling, compilation: Compilation) -> bool:
+    """Attention's weights are mostly zero, and at the same keys for neighbouring queries. A ReLU's zeros are not."""
+    left, right = plain.product.left, plain.product.right
+    can = plain.dot.accumulator == "i32" and left.strides[-1] == 1 and plain.depth[-1] >= STEPS_A_MASK
+    return can and compilation.wants(FastPath.SKIPPED_STEPS, left.buffer.rectified and right.buffer.data is None)
 
 
 def _compression(plain: Tiling, widths: list[int], machine: Machine) -> tuple[Compression | None, list[int]]:
@@ -107,7 +120,8 @@ def _forms(
         form = plain._replace(dot=each, scattered=scattered, crossed=crossed, shared_taps=taps, padding=padding)
         needs_image_rows = taps > 1 or padding is not None
         is_allowed = all(compilation.wants(path) for path, is_used in paths_of(form).items() if is_used)
-        if is_allowed and not (needs_image_rows and (scattered or crossed)):
+        is_plain = taps == 1 and not crossed and each is dot
+        if is_allowed and not (needs_image_rows and (scattered or crossed)) and (is_plain or not plain.skips_steps):
             yield form
 
 

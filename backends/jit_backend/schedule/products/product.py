@@ -14,11 +14,11 @@ from tosa_jit_backend.schedule.narrowing import in_pack_order
 from tosa_jit_backend.schedule.products.choice import paths_of
 from tosa_jit_backend.schedule.products.crossing import column_terms
 from tosa_jit_backend.schedule.products.packing import pack
+from tosa_jit_backend.schedule.products.sparsity import MOST_BLOCK_ROWS
 from tosa_jit_backend.schedule.products.tiling import Tiling
 from tosa_jit_backend.target import BF16, Machine
 
 L1_BYTES, L2_BYTES = 24 << 10, 256 << 10  # what a loop may count on keeping in each cache
-MOST_BLOCK_ROWS = 256
 ROWS_WORTH = 8  # in columns, when threads choose which to divide
 SHORT_EPILOGUE_NODES, LONG_EPILOGUE_NODES = 8, 24  # the first has room for a float bias and residual
 THIN_DEPTH_STEPS = 96
@@ -55,6 +55,8 @@ class ProductSchedule:
         self.most_unrolled_nodes = LONG_EPILOGUE_NODES if is_unrolled else SHORT_EPILOGUE_NODES
         compilation.count(FastPath.MATRIX_TEMPLATE)
         compilation.count(FastPath.UNPACKED_OPERAND, tiling.is_unpacked)
+        compilation.count(FastPath.SKIPPED_STEPS, tiling.skips_steps)
+        compilation.count(FastPath.SPARSE_ROWS, tiling.sparsity is not None)
         compilation.count(FastPath.BF16_PRODUCT, tiling.dot.left == BF16)
         for path, is_used in paths_of(tiling).items():
             compilation.count(path, is_used)
@@ -67,7 +69,7 @@ class ProductSchedule:
         tiling, left = self.tiling, self.tiling.product.left
         batches = math.prod(self.kernel.shape[axis] for axis in self.tiling.product.batch_axes)
         depth = tiling.depth_steps * tiling.dot.group
-        if self.packed.buffer.nbytes // batches <= L2_BYTES and not tiling.widens_panels:
+        if self.packed.buffer.nbytes // batches <= L2_BYTES and not (tiling.widens_panels or tiling.sparsity):
             budget, row_bytes = L1_BYTES // 2, depth * left.buffer.dtype.itemsize + 2 * self.kernel.shape[-1]
         else:
             budget, row_bytes = (

@@ -10,10 +10,12 @@ from tosa_jit_backend.schedule.counts import steps
 from tosa_jit_backend.schedule.products.compression import Compression
 from tosa_jit_backend.schedule.products.crossing import in_halves
 from tosa_jit_backend.schedule.products.padding import Padding
+from tosa_jit_backend.schedule.products.sparsity import Sparsity
 from tosa_jit_backend.target import DotInstruction, NumpyType
 
 # With so few rows a product waits for memory, so narrow weights are better widened as they are loaded.
 FEW_ROWS = 3
+STEPS_A_MASK = 64  # that a tile looks at together, to find those that it can skip
 LARGE_PANEL = 1 << 18  # bytes
 
 
@@ -30,6 +32,8 @@ class Tiling(NamedTuple):
     compression: Compression | None = None  # of the weights, which each step then expands
     padding: Padding | None = None  # if its products with the padding are left out
     is_unpacked: bool = False  # whether the steps read a computed right operand where it lies
+    skips_steps: bool = False  # whether a tile leaves out the steps at which all its rows are zero
+    sparsity: Sparsity | None = None  # if a block that is mostly zeros goes row by row, and not in tiles
 
     @property
     def real_pixels(self) -> range:
