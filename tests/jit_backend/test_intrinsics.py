@@ -9,8 +9,8 @@ from llvmlite import binding
 from tosa_core.ir import Expr, Kind, Rows, View
 from tosa_jit_backend.llvm.arithmetic import Arithmetic
 from tosa_jit_backend.llvm.binding import parse, target_machine
-from tosa_jit_backend.llvm.builder import Function, Value, literal, vector_literal
-from tosa_jit_backend.llvm.calls import ATTRIBUTES
+from tosa_jit_backend.llvm.builder import ATTRIBUTES, Function, Value, literal, vector_literal
+from tosa_jit_backend.llvm.dots import dot_step
 from tosa_jit_backend.llvm.lookups import ByteTable
 from tosa_jit_backend.llvm.templates.assembly import AssemblyLoop, Stream
 from tosa_jit_backend.schedule.narrowing import Narrow, pack_order
@@ -80,7 +80,7 @@ def test_a_step_in_assembly_has_the_instruction_that_llvm_makes_of_the_intrinsic
 
     def by_intrinsic(fn):
         spread = fn.shuffle(fn.load(left, "i32", 1), [0] * lanes)
-        return Arithmetic(fn, machine, 32, numbers).dot(dot, total, spread, fn.load(right, "i32", lanes))
+        return dot_step(fn, dot, total, spread, fn.load(right, "i32", lanes))
 
     loop = AssemblyLoop(dot, False, Stream([(left, 0)], 4), Stream([(right, 0)], 4 * lanes), Stream([], 0), 1, 1)
     assert instruction(lambda fn: loop.added(fn, [total])[0]) == instruction(by_intrinsic)

@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import itertools
 from collections.abc import Sequence
 
 from tosa_core.ir import Expr, Kind
 from tosa_jit_backend.llvm.builder import ELEMENTS, FLOATS, Function, Value, literal
 from tosa_jit_backend.llvm.parameters import Numbers
 from tosa_jit_backend.llvm.saturation import saturated
-from tosa_jit_backend.target import BF16, DotInstruction, Machine, NumpyType
+from tosa_jit_backend.target import Machine
 
 INTEGER_INSTRUCTIONS = {"lt": "icmp slt", "le": "icmp sle", "eq": "icmp eq", "shr": "ashr"}
 FLOAT_INSTRUCTIONS = {"lt": "fcmp olt", "le": "fcmp ole", "eq": "fcmp oeq"}
@@ -83,38 +82,6 @@ class Arithmetic:
         if op.startswith(("min", "max")):
             return self._extremum(op, *args)
         return fn.binary(FLOAT_INSTRUCTIONS.get(op, f"f{op}"), first, args[1])
-
-    def dot(self, dot: DotInstruction, total: Value, left: Value, right: Value) -> Value:
-        """One step of a dot product. The operands have `dot.group` elements for each lane of the total."""
-        fn = self.fn
-        if dot.accumulator in FLOATS and dot.group == 1:
-            return fn.overloaded("fmuladd", left, right, total)
-        if dot.intrinsic is None:
-            return self._spelt_out(dot, total, left, right)
-        if dot.left == BF16:
-            left, right = fn.cast("bitcast", left, "bfloat"), fn.cast("bitcast", right, "bfloat")
-        if not dot.accumulates:
-            return fn.binary("add", total, fn.call(dot.intrinsic, total, left, right))
-        if dot.takes_words:
-            left, right = fn.cast("bitcast", left, "i32"), fn.cast("bitcast", right, "i32")
-        return fn.call(dot.intrinsic, total, total, left, right)
-
-    def factor(self, value: Value, dtype: NumpyType) -> Value:
-        """A dot's operand in 32 bits."""
-        wide = self.fn.cast("zext" if dtype.kind == "u" else "sext", value, "i32")
-        return self.fn.cast("bitcast", self.fn.binary("shl", wide, 16), "float") if dtype == BF16 else wide
-
-    def _spelt_out(self, dot: DotInstruction, total: Value, left: Value, right: Value) -> Value:
-        fn, columns = self.fn, total.lanes // dot.rows
-        left, right = self.factor(left, dot.left), self.factor(right, dot.right)
-        if dot.rows > 1:
-            places = list(itertools.product(range(dot.rows), range(columns), range(dot.group)))
-            left = fn.shuffle(left, [row * dot.group + term for row, _, term in places])
-            right = fn.shuffle(right, [column * dot.group + term for _, column, term in places])
-        products = self.combine("mul", left, right)
-        for first in range(dot.group):
-            total = self.combine("add", total, fn.shuffle(products, range(first, products.lanes, dot.group)))
-        return total
 
     def _width(self, node: Expr, args: Sequence[Value]) -> int:
         held = max((min(arg.bits, 32) for arg in args if arg.depth), default=8)

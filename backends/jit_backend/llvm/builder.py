@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import hashlib
 import itertools
 import struct
 from collections.abc import Iterator, Sequence
@@ -20,6 +21,7 @@ from tosa_core.ir import Kind
 ELEMENTS = {Kind.BOOL: "i1", Kind.F32: "float", Kind.F64: "double"}
 ELEMENT_BITS = {f"i{bits}": bits for bits in (1, 8, 16, 32, 64)} | {"half": 16, "bfloat": 16, "float": 32, "double": 64}
 FLOATS = ("half", "float", "double")
+ATTRIBUTES = 'nounwind "min-legal-vector-width"="512" "prefer-vector-width"="512"'
 STACK_BYTES = 256  # anything larger is kept off the stack, since the caller's may be small
 
 
@@ -94,6 +96,23 @@ class Function:
     def body(self) -> str:
         return "\n".join(line if line.endswith(":") else "  " + line for line in self._scopes[0].lines)
 
+    def defined(self, result: str, parameters: str) -> tuple[str, dict[str, str]]:
+        """Its symbol, which is a hash so that equal functions share their code, and its source as `Call` has it."""
+        body = f"{self.body()}\n  ret {'void' if result == 'void' else f'{result} 0'}"
+        symbol = "kernel_" + hashlib.sha256(f"{parameters}{body}".encode()).hexdigest()[:16]
+        head = f"{result} @{symbol}({parameters})"
+        return symbol, {**self.declarations, f"define {head} {ATTRIBUTES} {{\n{body}\n}}\n": f"declare {head}"}
+
+    @contextlib.contextmanager
+    def subroutine(self, *args: Value | int) -> Iterator[tuple[Function, list[Value]]]:
+        """Calls a new function, and yields it with its parameters. Kernels of other shapes can then share its code."""
+        values = [arg if isinstance(arg, Value) else literal(arg) for arg in args]
+        callee, parameters = Function(), [value.named(f"%p{at}", 0) for at, value in enumerate(values)]
+        yield callee, parameters
+        symbol, source = callee.defined("void", ", ".join(map(str, parameters)))
+        self.declarations |= source
+        self.do(f"call void @{symbol}({', '.join(map(str, values))})")
+
     def _declare(self, line: str) -> None:
         self.declarations[line] = line
 
@@ -144,6 +163,12 @@ class Function:
         text = f"shufflevector {value}, {other}, {vector_literal(tuple(picks), 'i32')}"
         return self.pure(text, value.element, len(picks), value, other)
 
+    def zipped(self, a: Value, b: Value, granule: int) -> list[Value]:
+        """Lanes from each in turn: from the first half of every granule of so many, and then from the second."""
+        starts = itertools.product(range(0, a.lanes, granule), range(granule // 2), (0, a.lanes))
+        low = list(map(sum, starts))
+        return [self.shuffle(a, [lane + half for lane in low], b) for half in (0, granule // 2)]
+
     def concatenate(self, parts: Sequence[Value]) -> Value:
         """Of equal parts. Unless their number is a power of two, the last one repeats to make it so."""
         while len(parts) > 1:
@@ -172,6 +197,10 @@ class Function:
         if offset.number == 0:
             return pointer
         return self.pure(f"getelementptr i8, {pointer}, {offset}", "ptr", 0, pointer, offset)
+
+    def indexed(self, pointer: Value, index: Value, pitch: int) -> Value:
+        """A pointer so many times `pitch` bytes on."""
+        return self.moved(pointer, self.binary("mul", index, pitch)) if pitch and index.number != 0 else pointer
 
     def load(self, pointer: Value, element: str, lanes: int = 0, here: bool = False) -> Value:
         """Memory counts as unchanging, unless `here`."""

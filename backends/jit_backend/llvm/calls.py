@@ -2,14 +2,12 @@
 
 from __future__ import annotations
 
-import hashlib
 from collections.abc import Sequence
 from typing import NamedTuple
 
 from tosa_core.ir import Buffer
 from tosa_jit_backend.llvm.builder import Function
 
-ATTRIBUTES = 'nounwind "min-legal-vector-width"="512" "prefer-vector-width"="512"'
 PARAMETERS = "ptr %operands, i64 %begin, i64 %end, ptr noalias align 64 %scratch"
 Operand = tuple[Buffer, int]  # a buffer, and an element of it to point at
 
@@ -28,11 +26,7 @@ class Call(NamedTuple):
 
     @staticmethod
     def of(fn: Function, operands: Sequence[Operand], tasks: int, cost: int, label: str) -> Call:
-        body = fn.body()
-        symbol = "kernel_" + hashlib.sha256(body.encode()).hexdigest()[:16]
-        head = f"i32 @{symbol}({PARAMETERS})"
-        code = f"define {head} {ATTRIBUTES} {{\n{body}\n  ret i32 0\n}}\n"
-        source = {**fn.declarations, code: f"declare {head}"}
+        symbol, source = fn.defined("i32", PARAMETERS)
         return Call(symbol, source, list(operands), tasks, cost, label, fn.scratch_bytes)
 
     def listing(self) -> str:

@@ -49,10 +49,9 @@ class TransposingPoint(Point):
         fn, lanes, half = self.fn, self.lanes, side // 2
         rows = [fn.load(fn.moved(corner, row * pitch), element, side) for row in range(lanes)]
         vectors = [fn.concatenate(rows[first::side]) for first in range(side)]
-        low = [start + at + other for start in range(0, lanes, side) for at in range(half) for other in (0, lanes)]
         for _ in range(side.bit_length() - 1):
             pairs = zip(vectors[:half], vectors[half:], strict=True)
-            vectors = [fn.shuffle(a, [each + skip for each in low], b) for a, b in pairs for skip in (0, half)]
+            vectors = [each for a, b in pairs for each in fn.zipped(a, b, side)]
         return vectors
 
 

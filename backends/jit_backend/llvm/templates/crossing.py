@@ -6,6 +6,7 @@ import math
 
 from tosa_core.ir import View
 from tosa_jit_backend.llvm.builder import Value, literal, vector_literal
+from tosa_jit_backend.llvm.dots import dot_step
 from tosa_jit_backend.llvm.point import Context, Coordinate, Place
 from tosa_jit_backend.target import DotInstruction
 
@@ -25,7 +26,7 @@ def row_term(context: Context, dot: DotInstruction, left: View, place: Place) ->
         )
         if count < lanes:
             first = fn.binary("and", first, vector_literal(tuple(-(lane < count) for lane in range(lanes)), "i16"))
-        return context.arithmetic.dot(dot, total, first, second)
+        return dot_step(fn, dot, total, first, second)
 
     def over(total: Value, depth: list[Coordinate]) -> Value:
         if len(depth) < len(outer):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from tosa_jit_backend.llvm.builder import Value, literal
+from tosa_jit_backend.llvm.dots import dot_step
 from tosa_jit_backend.llvm.nest import stepped, task_count, tasks
 from tosa_jit_backend.llvm.point import Context, Coordinate, Place, Point, element_type
 from tosa_jit_backend.schedule.counts import steps
@@ -32,7 +33,7 @@ class DepthwiseTemplate:
                 return [*map(Coordinate, indices), *(row.plus(below) for row in rows), along, channel]
 
             def kept(step: Value, below: int) -> Value:
-                return fn.moved(fn.moved(held, fn.binary("mul", step, 4 * self.lanes)), 4 * self.lanes * length * below)
+                return fn.moved(fn.indexed(held, step, 4 * self.lanes), 4 * self.lanes * length * below)
 
             sums: list[Value] = []
             for early in range(max(use.ahead for use in schedule.uses), 0, -1):
@@ -76,7 +77,7 @@ class DepthwiseTemplate:
                 pointer = self.context.address(schedule.weights, where)
                 weights = fn.load(pointer, element_type(dot.right), run, here=not schedule.is_direct)
                 slot = ((use.ahead - early) * schedule.rows + use.below) * len(parts) + at
-                sums[slot] = self.context.arithmetic.dot(dot, sums[slot], groups, weights)
+                sums[slot] = dot_step(fn, dot, sums[slot], groups, weights)
         return sums
 
     def _halves(self, elements: list[Value]) -> list[Value]:

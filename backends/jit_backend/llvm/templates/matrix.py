@@ -50,7 +50,7 @@ class MatrixTemplate:
             if tiling.crossed:
                 with fn.when_changed([*batch, number]), self._each_row(block) as (row, place):
                     term = row_term(self.context, tiling.dot, self.product.left, [*place, Coordinate()])
-                    fn.store(fn.moved(self._row_terms, fn.binary("mul", row, 4)), term)
+                    fn.store(fn.indexed(self._row_terms, row, 4), term)
             self._add_tiles(block, panel, held)
             if held:
                 self._finish_from_memory(block, self._column(panel), held)
@@ -80,9 +80,11 @@ class MatrixTemplate:
             if held is None:
                 self._finish_from_registers(rows, column, sums)
             else:
-                kept = fn.moved(held, fn.binary("mul", loop.index, tiling.rows * tiling.width * self.item))
-                for at, total in enumerate(sums):
-                    fn.store(fn.moved(kept, at * tiling.lanes * self.item), total)
+                self._keep(sums, fn.indexed(held, loop.index, tiling.rows * tiling.width * self.item))
+
+    def _keep(self, sums: list[Value], place: Value) -> None:
+        for at, total in enumerate(sums):
+            self.fn.store(self.fn.moved(place, at * self.tiling.lanes * self.item), total)
 
     def _place(self, block: Block, index: Value, row: Coordinate) -> Place:
         """The batch and row coordinates of one row of one of a block's tiles."""
@@ -123,7 +125,7 @@ class MatrixTemplate:
 
     def _less_row_terms(self, sums: list[Value], tile: Value) -> list[Value]:
         fn, tiling = self.fn, self.tiling
-        first = fn.moved(self._row_terms, fn.binary("mul", tile, 4 * tiling.rows))
+        first = fn.indexed(self._row_terms, tile, 4 * tiling.rows)
         terms = (fn.load(fn.moved(first, at // tiling.vectors * 4), "i32", 1, here=True) for at in range(len(sums)))
         return [fn.binary("sub", a, fn.shuffle(b, [0] * tiling.lanes)) for a, b in zip(sums, terms, strict=True)]
 
@@ -145,7 +147,7 @@ class MatrixTemplate:
         with fn.loop(counts[0]) as across, fn.loop(counts[1]) as tile, fn.loop(counts[2]) as row:
             column, top = stepped(fn, across.index, self.columns, step).variable, fn.binary("mul", row.index, rows)
             number = fn.binary("add", fn.binary("mul", tile.index, tiling.rows), top)
-            start = fn.moved(fn.moved(held, fn.binary("mul", column, self.item)), fn.binary("mul", number, pitch))
+            start = fn.indexed(fn.indexed(held, column, self.item), number, pitch)
             skips = (below * pitch + at * lanes * self.item for below in range(rows) for at in range(vectors))
             sums = [fn.load(fn.moved(start, skip), tiling.dot.accumulator, lanes, here=True) for skip in skips]
             places = [self._place(block, tile.index, Coordinate(top, below)) for below in range(rows)]

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 
 from tosa_core.ir import Expr, FastPath, Kind
 from tosa_jit_backend.llvm.builder import ELEMENTS, FLOATS, Function, Value, literal, vector_literal
+from tosa_jit_backend.llvm.dots import wide_factor
 from tosa_jit_backend.llvm.permuted_points import TransposingPoint
 from tosa_jit_backend.llvm.point import Context, Coordinate, Place, Point
 from tosa_jit_backend.schedule.element_widths import sums_bytes
@@ -93,7 +94,7 @@ class Reduction:
         for node, total in zip(self.nodes, totals, strict=True):
             values = [point.full(arg, total.bits) for arg in node.args]
             if node.param == "bf16":
-                values = [arithmetic.factor(point.full(arg, 16), BF16) for arg in node.args]
+                values = [wide_factor(self.fn, point.full(arg, 16), BF16) for arg in node.args]
             if node.op == "dot" and values[0].element in FLOATS:
                 new.append(arithmetic.combine("fma", *values, total))
             else:
@@ -122,7 +123,7 @@ def totals_of_rows(context: Context, first: Place, axis: int, lanes: int, rows: 
         for partial in reduction.partial_totals(16):
             size = partial.lanes * partial.bits // 8
             kept.append((fn.scratch(rows * size), partial))
-            fn.store(fn.moved(kept[-1][0], fn.binary("mul", row.index, size)), partial)
+            fn.store(fn.indexed(kept[-1][0], row.index, size), partial)
     totals = []
     for node, (place, partial) in zip(reduction.nodes, kept, strict=True):
         # LLVM is slow to split a long vector, so they are no longer than the result or one row's.

@@ -25,7 +25,7 @@ def region_call(region: Region, stages: Sequence[tuple[TileStage, Call]]) -> Cal
                     origin, moves = stage.windows.get(buffer, (buffer, ()))
                     pointer = fn.operand(operands.setdefault((origin, offset), len(operands)))
                     for index, move in zip(indices, moves, strict=False):
-                        pointer = fn.moved(pointer, fn.binary("mul", index, move * item)) if move else pointer
+                        pointer = fn.indexed(pointer, index, move * item)
                 fn.store(fn.moved(table, 8 * slot), pointer)
             fn.declarations |= call.source
             fn.run(call.symbol, table, call.tasks, shared, checks)

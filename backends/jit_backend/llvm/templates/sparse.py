@@ -3,20 +3,19 @@
 from __future__ import annotations
 
 import contextlib
-import itertools
 import math
 from collections.abc import Iterator, Sequence
 
 from tosa_core.ir import FastPath
-from tosa_jit_backend.llvm.builder import Function, Value, literal, vector_literal
+from tosa_jit_backend.llvm.builder import Value, literal
 from tosa_jit_backend.llvm.nest import digits, task_count, tasks
 from tosa_jit_backend.llvm.point import Context, Coordinate, Place
 from tosa_jit_backend.llvm.templates.matrix import Block, MatrixTemplate
-from tosa_jit_backend.llvm.templates.tile_sums import CACHE_LINE
+from tosa_jit_backend.llvm.templates.sparse_lists import Ahead, Lists, Rows
 from tosa_jit_backend.schedule.counts import steps
-from tosa_jit_backend.schedule.loops import GRANULE_BYTES
 from tosa_jit_backend.schedule.products.product import ProductSchedule
 from tosa_jit_backend.schedule.products.sparsity import GROUP, Sparsity, span
+from tosa_jit_backend.target import CACHE_LINE
 
 
 class SparseTemplate(MatrixTemplate):
@@ -24,21 +23,16 @@ class SparseTemplate(MatrixTemplate):
 
     def __init__(self, schedule: ProductSchedule, sparsity: Sparsity, context: Context) -> None:
         super().__init__(schedule, context)
-        fn, self.sparsity, self.segment = self.fn, sparsity, sparsity.segment
-        self.size, self.panels = GROUP * self.tiling.lanes, sparsity.vectors // self.tiling.vectors
-        *outer, run = schedule.kernel.reduced
-        self.segments = [*outer, run // self.segment]  # of a row, as its depth has them
-        # Each segment has its values and then their channels, each with room for a whole vector after the last.
-        self.pitch, listed = 2 * (self.segment + self.size), span(self.product, self.block_rows) // self.segment
-        self.lists, self.lengths = fn.scratch(listed * self.pitch), fn.scratch(listed)
-        self.weights, self.held = (
-            fn.scratch(self.segment * self.panels * self.tiling.width),
-            fn.scratch(self.panels * self.held_bytes),
-        )
+        fn, tiling, (*outer, run) = self.fn, self.tiling, schedule.kernel.reduced
+        self.sparsity, self.panels = sparsity, sparsity.vectors // tiling.vectors
+        self.lists = Lists(tiling.dot, GROUP * tiling.lanes, sparsity.segment, self.panels, tiling.vectors)
+        self.segments = [*outer, run // sparsity.segment]  # of a row, as its depth has them
+        self.records = fn.scratch(span(self.product, self.block_rows) // sparsity.segment * self.lists.record_bytes)
+        self.offsets, self.held = fn.scratch(8 * self.block_rows), fn.scratch(self.panels * self.held_bytes)
 
     def emit(self) -> int:
         fn, choice = self.fn, self.fn.scratch(1)
-        counts = [self.blocks, self.shape[-1] // (self.panels * self.tiling.width)]
+        counts = [self.blocks, self.shape[-1] // self.lists.columns]
         with tasks(fn, counts) as (number, group):
             block, first = self._block([], number), fn.binary("mul", group, self.panels)
             with fn.when_changed([number]):
@@ -46,141 +40,78 @@ class SparseTemplate(MatrixTemplate):
                 fn.store(choice, self._lists_pay(block))
             is_sparse = fn.load(choice, "i1", here=True)
             with fn.when(is_sparse):
+                self._start_sums(block, first)
                 self._add_lists(block, first)
-            with fn.loop(self.panels) as loop:
-                panel = fn.binary("add", first, loop.index)
-                held = fn.moved(self.held, fn.binary("mul", loop.index, self.held_bytes))
+            with self._each_panel(first) as (panel, held):
                 with fn.when(fn.binary("xor", is_sparse, 1)):
                     self._add_tiles(block, panel, held)
                 self._finish_from_memory(block, self._column(panel), held)
         return task_count(counts)
 
-    def _start_of(self, block: Block) -> Place:
-        return self._place(block, literal(0), Coordinate())
+    @contextlib.contextmanager
+    def _each_panel(self, first: Value) -> Iterator[tuple[Value, Value]]:
+        """Loops over a task's panels: each one's number, and its sums."""
+        with self.fn.loop(self.panels) as loop:
+            yield self.fn.binary("add", first, loop.index), self.fn.indexed(self.held, loop.index, self.held_bytes)
 
-    def _segments_between(self, first: Place, place: Place, depth: Sequence[Value]) -> Value:
-        """From the start of one row to a segment of another."""
-        fn, left = self.fn, self.product.left
-        *outer, last = map(Coordinate, depth)
-        along = Coordinate(fn.binary("mul", last.variable, self.segment))
-        ends = (self.context.offset(left, each) for each in ([*place, Coordinate(), *outer, along], first))
-        return fn.binary("udiv exact", fn.binary("sub", *ends), self.segment)
+    def _record_offset(self, elements: Value) -> Value:
+        segments = self.fn.binary("udiv", elements, self.sparsity.segment)
+        return self.fn.binary("mul", segments, self.lists.record_bytes)
+
+    def _within_row(self, segment: Value) -> Value:
+        """The elements from a row's start to one of its segments."""
+        fn, (*outer, last) = self.fn, digits(self.fn, segment, self.segments)
+        depth: Sequence[Value] = [*outer, fn.binary("mul", last, self.sparsity.segment)]
+        row = self.product.left.permute(range(len(self.shape), len(self.product.left.shape)))
+        return self.context.offset(row._replace(offset=0), [*map(Coordinate, depth)])
+
+    def _row_count(self, block: Block) -> Value:
+        tiles = block.tiles if isinstance(block.tiles, Value) else literal(block.tiles)
+        return self.fn.binary("mul", tiles, self.tiling.rows)
 
     def _make_lists(self, block: Block) -> None:
-        """For every segment from the block's first to its last. Each list has at least one group of entries."""
-        fn, size, first = self.fn, self.size, self._start_of(block)
-        tiles = block.tiles if isinstance(block.tiles, Value) else literal(block.tiles)
-        last_row = self._place(block, fn.binary("sub", tiles, 1), Coordinate(constant=self.tiling.rows - 1))
-        last = self._segments_between(first, last_row, [literal(side - 1) for side in self.segments])
-        with fn.loop(fn.binary("add", last, 1)) as segment:
-            source = self.context.address(self.product.left, first)
-            source = fn.moved(source, fn.binary("mul", segment.index, self.segment))
-            target, count = fn.moved(self.lists, fn.binary("mul", segment.index, self.pitch)), literal(0)
-            for at in range(0, self.segment, size):
-                values, zeros = fn.load(fn.moved(source, at), "i8", size), literal(0, "i8", size)
-                chosen, channels = fn.binary("icmp ne", values, 0), vector_literal(tuple(range(at, at + size)), "i8")
-                for skip, vector in ((0, values), (self.pitch // 2, channels)):
-                    entries = fn.overloaded("experimental.vector.compress", vector, chosen, zeros)
-                    fn.store(fn.moved(fn.moved(target, count), skip), entries)
-                count = fn.binary("add", count, fn.overloaded("ctpop", fn.mask(chosen)))
-            for skip in (0, self.pitch // 2):
-                fn.store(fn.moved(fn.moved(target, count), skip), literal(0, "i8", GROUP))
-            groups = fn.overloaded("umax", fn.binary("udiv", fn.binary("add", count, GROUP - 1), GROUP), literal(1))
-            fn.store(fn.moved(self.lengths, segment.index), fn.cast("trunc", groups, "i8"))
+        """For every segment from the start of the block's first row to the end of its last."""
+        fn, left, first = self.fn, self.product.left, self._place(block, literal(0), Coordinate())
 
-    def _length(self, segment: Value) -> Value:
-        return self.fn.cast("zext", self.fn.load(self.fn.moved(self.lengths, segment), "i8", here=True), "i64")
+        def from_first(place: Place) -> Value:
+            return fn.binary("sub", self.context.offset(left, place), self.context.offset(left, first))
 
-    @contextlib.contextmanager
-    def _each_segment(self) -> Iterator[tuple[Value, list[Value]]]:
-        """Loops over a row's segments: each one's number, and its coordinates."""
-        with self.fn.loop(math.prod(self.segments)) as loop:
-            yield loop.index, digits(self.fn, loop.index, self.segments)
+        with self._each_row(block) as (row, place):
+            fn.store(fn.indexed(self.offsets, row, 8), self._record_offset(from_first(place)))
+        last = fn.load(fn.indexed(self.offsets, fn.binary("sub", self._row_count(block), 1), 8), "i64", here=True)
+        before_last = fn.binary("udiv", last, self.lists.record_bytes)
+        count = fn.binary("add", before_last, span(self.product, 1) // self.sparsity.segment)
+        self.lists.make(fn, self.context.address(left, first), self.records, count)
 
     def _lists_pay(self, block: Block) -> Value:
-        fn, total = self.fn, self.fn.scratch(8)
+        fn, rows = self.fn, self._row_count(block)
         if self.context.compilation.forces(FastPath.SPARSE_ROWS):
             return literal(1, "i1")
-        fn.store(total, literal(0))
-        with self._each_segment() as (_, depth), self._each_row(block) as (_, place):
-            length = self._length(self._segments_between(self._start_of(block), place, depth))
-            fn.store(total, fn.binary("add", fn.load(total, "i64", here=True), length))
-        most = self.sparsity.most_entries(self.block_rows, math.prod(self.schedule.kernel.reduced))
-        tiles = block.tiles if isinstance(block.tiles, Value) else literal(block.tiles)
-        limit = fn.binary("mul", tiles, most // self.schedule.block_tiles)
-        return fn.binary("icmp slt", fn.load(total, "i64", here=True), limit)
+        with fn.loop(math.prod(self.segments), [literal(0)]) as segment:
+            records = fn.moved(self.records, self._record_offset(self._within_row(segment.index)))
+            with fn.loop(rows, segment.carried) as row:
+                record = fn.moved(records, fn.load(fn.indexed(self.offsets, row.index, 8), "i64", here=True))
+                row.carried = [fn.binary("add", row.carried[0], self.lists.length(fn, record))]
+            segment.carried = row.carried
+        most = self.sparsity.most_groups(self.block_rows, math.prod(self.schedule.kernel.reduced))
+        return fn.binary("icmp slt", segment.carried[0], fn.binary("mul", rows, most))
+
+    def _start_sums(self, block: Block, first_panel: Value) -> None:
+        with self._each_panel(first_panel) as (panel, held), self._each_row(block) as (row, place):
+            starts = self._starting_sums(place, self._column(panel), self.tiling.vectors)
+            self._keep(starts, self.fn.indexed(held, row, self.tiling.width * self.item))
 
     def _add_lists(self, block: Block, first_panel: Value) -> None:
-        fn, tiling, size, vectors = self.fn, self.tiling, self.size, self.sparsity.vectors
-        with self._each_row(block) as (row, place):
-            starts = self._starting_sums(place, self._column(first_panel), vectors)
-            for pointer, total in zip(self._sums_of(row), starts, strict=True):
-                fn.store(pointer, total)
-        with self._each_segment() as (number, depth):
-            self._lay_out(first_panel, number)
-            with self._each_row(block) as (row, place):
-                self._prefetch(first_panel, number, row)
-                segment = self._segments_between(self._start_of(block), place, depth)
-                entries = fn.moved(self.lists, fn.binary("mul", segment, self.pitch))
-                sums = [fn.load(pointer, "i32", tiling.lanes, here=True) for pointer in self._sums_of(row)]
-                with fn.loop(self._length(segment), sums) as loop:
-                    group = fn.moved(entries, fn.binary("mul", loop.index, GROUP))
-                    word = fn.load(group, "i32", 1, here=True)
-                    values = fn.cast("bitcast", fn.shuffle(word, [0] * tiling.lanes), "i8")
-                    channels = (fn.load(fn.moved(group, self.pitch // 2 + at), "i8", here=True) for at in range(GROUP))
-                    offsets = (fn.binary("mul", fn.cast("zext", c, "i64"), vectors * tiling.lanes) for c in channels)
-                    rows = [fn.moved(self.weights, offset) for offset in offsets]
-                    for at in range(0, vectors, GROUP):
-                        loaded = [fn.load(fn.moved(each, at * tiling.lanes), "i8", size, here=True) for each in rows]
-                        for slot, weights in enumerate(_interleaved(fn, loaded, 1), at):
-                            total = loop.carried[slot]
-                            loop.carried[slot] = self.context.arithmetic.dot(tiling.dot, total, values, weights)
-                for pointer, total in zip(self._sums_of(row), loop.carried, strict=True):
-                    fn.store(pointer, total)
-
-    def _sums_of(self, row: Value) -> list[Value]:
-        fn, places = self.fn, itertools.product(range(self.panels), range(self.tiling.vectors))
-        first = fn.moved(self.held, fn.binary("mul", row, self.tiling.width * self.item))
-        return [fn.moved(first, panel * self.held_bytes + vector * self.size) for panel, vector in places]
-
-    def _packed(self, panel: Value, segment: Value) -> Value:
-        """Where a panel's weights for a segment start."""
-        start = self.context.address(self.schedule.packed, [Coordinate(panel)])
-        return self.fn.moved(start, self.fn.binary("mul", segment, self.segment * self.tiling.width))
-
-    def _lay_out(self, first_panel: Value, segment: Value) -> None:
-        """Undoes what `_interleaved` will do: from the panels' groups of four channels, to a row for each channel."""
-        fn, tiling, size = self.fn, self.tiling, self.size
-        panel_bytes, row_bytes = tiling.depth_steps * GROUP * tiling.width, self.panels * tiling.width
-        by_channel = sorted(range(size), key=lambda byte: (byte // GRANULE_BYTES, byte % GROUP))
-        with fn.loop(self.segment // GROUP) as step:
-            source = fn.moved(self._packed(first_panel, segment), fn.binary("mul", step.index, GROUP * tiling.width))
-            target = fn.moved(self.weights, fn.binary("mul", step.index, GROUP * row_bytes))
-            places = itertools.product(range(self.panels), range(tiling.vectors))
-            loaded = [fn.load(fn.moved(source, panel * panel_bytes + at * size), "i8", size) for panel, at in places]
-            for at in range(0, len(loaded), GROUP):
-                vectors = [fn.shuffle(each, by_channel) for each in loaded[at : at + GROUP]]
-                for channel, row in enumerate(_interleaved(fn, vectors, GROUP)):
-                    fn.store(fn.moved(target, channel * row_bytes + at * tiling.lanes), row)
-
-    def _prefetch(self, first_panel: Value, segment: Value, row: Value) -> None:
-        """Each row asks for its share of the next segment's weights, which may be the next task's first."""
-        fn, tiling = self.fn, self.tiling
-        passed, following = digits(fn, fn.binary("add", segment, 1), [2, math.prod(self.segments)])
-        start = self._packed(fn.binary("add", first_panel, fn.binary("mul", passed, self.panels)), following)
-        lines = steps(self.segment * tiling.width // CACHE_LINE, self.block_rows)
-        share = fn.moved(start, fn.binary("mul", row, lines * CACHE_LINE))
-        for panel, line in itertools.product(range(self.panels), range(lines)):
-            fn.prefetch(fn.moved(share, panel * tiling.depth_steps * GROUP * tiling.width + line * CACHE_LINE))
-
-
-def _interleaved(fn: Function, vectors: Sequence[Value], unit: int) -> list[Value]:
-    """Four vectors of bytes, with so many from each in turn. Each granule of the nth result has the nth quarters."""
-
-    def zipped(a: Value, b: Value, run: int) -> list[Value]:
-        starts = itertools.product(range(0, a.lanes, GRANULE_BYTES), range(0, GRANULE_BYTES // 2, run), (0, a.lanes))
-        low = [sum(each) + byte for each in starts for byte in range(run)]
-        return [fn.shuffle(a, [each + half for each in low], b) for half in (0, GRANULE_BYTES // 2)]
-
-    pairs = zip(zipped(vectors[0], vectors[1], unit), zipped(vectors[2], vectors[3], unit), strict=True)
-    return [each for a, b in pairs for each in zipped(a, b, 2 * unit)]
+        fn, lists, segments = self.fn, self.lists, math.prod(self.segments)
+        segment_bytes, weights = lists.segment * self.tiling.width, fn.scratch(lists.segment * lists.columns)
+        panel_bytes, lines = segments * segment_bytes, steps(segment_bytes // CACHE_LINE, self.block_rows)
+        with fn.loop(segments) as segment:
+            start = self.context.address(self.schedule.packed, [Coordinate(first_panel)])
+            packed = fn.indexed(start, segment.index, segment_bytes)
+            lists.lay_out(fn, packed, panel_bytes, weights)
+            # The next task's first segment follows the last.
+            is_last = fn.binary("icmp eq", segment.index, segments - 1)
+            coming = fn.select(is_last, fn.moved(start, self.panels * panel_bytes), fn.moved(packed, segment_bytes))
+            records = fn.moved(self.records, self._record_offset(self._within_row(segment.index)))
+            rows = Rows(records, self.offsets, self._row_count(block), self.held, self.held_bytes)
+            lists.add(fn, rows, weights, Ahead(coming, panel_bytes, lines))

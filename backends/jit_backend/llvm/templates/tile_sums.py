@@ -9,15 +9,16 @@ from typing import NamedTuple
 
 from tosa_core.ir import Buffer, View
 from tosa_jit_backend.llvm.builder import Value, literal
+from tosa_jit_backend.llvm.dots import dot_step, wide_factor
 from tosa_jit_backend.llvm.nest import stepped
 from tosa_jit_backend.llvm.point import Context, Coordinate, Place, element_type
 from tosa_jit_backend.llvm.templates.assembly import AssemblyLoop, Stream
 from tosa_jit_backend.schedule.counts import steps
 from tosa_jit_backend.schedule.products.compression import Compression
 from tosa_jit_backend.schedule.products.tiling import STEPS_A_MASK, Tiling
-from tosa_jit_backend.target import BF16
+from tosa_jit_backend.target import BF16, CACHE_LINE
 
-PREFETCHED_BYTES, CACHE_LINE = 256 << 10, 64
+PREFETCHED_BYTES = 256 << 10
 UNROLLED_PRODUCTS, UNROLLED_IN_ASSEMBLY = 60, 12
 
 
@@ -163,13 +164,13 @@ class TileSums:
             words = fn.concatenate([fn.load(at, word, 1, here=True) for at in groups[first : first + dot.rows]])
             spread = fn.cast("bitcast", words if dot.rows > 1 else fn.shuffle(words, [0] * lanes), element)
             for column in columns:
-                new.append(self.context.arithmetic.dot(dot, sums[len(new)], spread, column))
+                new.append(dot_step(fn, dot, sums[len(new)], spread, column))
         return new
 
     def _expanded(self, stored: Value, element: str) -> list[Value]:
         fn, compression = self.fn, self.tiling.compression
         if compression is Compression.BF16:
-            return [self.context.arithmetic.factor(stored, BF16)]
+            return [wide_factor(fn, stored, BF16)]
         if compression is Compression.FP16:
             return [fn.cast("fpext", fn.cast("bitcast", stored, "half"), element)]
         if compression is Compression.INT4:

@@ -50,10 +50,10 @@ class Sparsity(NamedTuple):
         is_near = is_in_order and span(product, MOST_BLOCK_ROWS) <= LONGEST_SPAN
         return Sparsity(segment, GROUP * (1 + is_wide)) if is_near else None
 
-    def most_entries(self, rows: int, depth: int) -> int:
-        """The most groups of four with which a block of so many rows is still quicker than dense tiles."""
-        dense = depth // GROUP * (int(rows * DENSE_SHARE) - LAYOUT_COST)
-        return (dense - rows * (depth // self.segment) * VISIT_COST) // ENTRIES_COST
+    def most_groups(self, rows: int, depth: int) -> int:
+        """The most groups of entries in an average row, with which a block is still quicker than in dense tiles."""
+        dense = depth // GROUP * (DENSE_SHARE - LAYOUT_COST / rows)
+        return int(dense - depth // self.segment * VISIT_COST) // ENTRIES_COST
 
 
 def span(product: MatrixProduct, rows: int) -> int:

@@ -47,7 +47,7 @@ def in_one_step(line: Line) -> Expr | None:
     is_found &= np.abs(moves) + (line.most + 2 - first) * run < HALF_RANGE
     if not (is_found.any(0) | ~live).all():
         return None
-    slope, move = (np.where(is_found[0], *each) for each in (slopes, moves))
+    slope, move = (np.where(is_found[0], each[0], each[1]) for each in (slopes, moves))
     value = line.x + constant(np.asarray(MIDDLE_BITS + (move - origin) * live), line.shape)
     if value.lo < 0 or value.hi > LARGEST_BITS:
         return None
@@ -70,7 +70,7 @@ def _windows(line: Line, first: Array, tilts: Array, run: Array) -> tuple[Array,
 
 
 def _multiples_near(target: Array, step: Array, modulus: Array, tolerance: Array) -> tuple[Array, Array]:
-    """A small k for which k * step is within the tolerance of the target, modulo the modulus, and whether there is one."""
+    """A small k with k * step near enough to the target, modulo the modulus, and whether there is one."""
     left, found = target.astype(float), np.zeros(target.shape)
     # Each remainder of Euclid's algorithm is a known multiple of the step, and takes what is left nearer to zero.
     before, remainder = modulus.astype(float), step.astype(float)
