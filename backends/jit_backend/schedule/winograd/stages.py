@@ -2,18 +2,18 @@
 
 from __future__ import annotations
 
+import itertools
 import math
-from collections.abc import Callable
 
 from tosa_core.ir import Border, Buffer, Expr, Kernel, Kind, Store, View, load, remade
 from tosa_core.plugin import Shape
 from tosa_core.transforms.split_reductions import epilogue
 from tosa_jit_backend.schedule.winograd.choice import Winograd
 from tosa_jit_backend.schedule.winograd.operands import factor_type, operands, transformed_weights
-from tosa_jit_backend.schedule.winograd.transforms import INT32_BOUNDS, Line
+from tosa_jit_backend.schedule.winograd.transforms import INT32_BOUNDS, Transform
 from tosa_jit_backend.target import F32, I32, NumpyType
 
-SHORT_EPILOGUE_NODES = 14
+SHORT_EPILOGUE_NODES = 10
 
 
 def enlarged(winograd: Winograd, kernel: Kernel) -> tuple[Kernel, Kernel, Kernel]:
@@ -57,35 +57,21 @@ def stages(winograd: Winograd, kernel: Kernel, tiles: Shape = ()) -> list[Kernel
     def temporary(dtype: NumpyType, *shape: int) -> View:
         return View.whole(Buffer(dtype, math.prod(shape)), shape)
 
-    def transformed(source: View, axis: int, transform: Callable[[Line], Line], result: View) -> Kernel:
-        """Along one axis at a time, which needs few registers and little code."""
-        others = [each for each in range(len(source.shape)) if each != axis]
-        line = transform([load(source.along(axis, at, 1).permute(others)) for at in range(source.shape[axis])])
-        stores = [Store(load(result.along(axis, at, 1).permute(others)), value) for at, value in enumerate(line)]
-        return Kernel(stores[0].view.shape, stores, [], kernel.operators)
-
-    def holding(view: View, writer: Kernel) -> View:
-        if not is_float:
-            view.buffer.bounds = min(s.value.lo for s in writer.stores), max(s.value.hi for s in writer.stores)
-        return view
-
     *outer, step_y, step_x, _, _, _, _ = product.left.strides
-    strips_shape, dtype = (*grid[:-1], points[0], width + 2, channels), factor_type(product)
-    source = product.left.strided(strips_shape, (*outer, step_y * down.outputs, step_y, step_x, 1))
-    strips, factors = temporary(dtype, *strips_shape), temporary(dtype, *grid, *points, channels)
-    first = transformed(source, rank - 1, down.before, strips)
-    *outer, step_y, step_x, step = holding(strips, first).strides
-    patches = strips.strided(factors.shape, (*outer, step_x * across.outputs, step_y, step_x, step))
-    second = transformed(patches, rank + 1, across.before, factors)
-
+    factors = temporary(factor_type(product), *grid, *points, channels)
+    patches = product.left.strided(
+        factors.shape, (*outer, step_y * down.outputs, step_x * across.outputs, step_y, step_x, 1)
+    )
+    first = _transformed(patches, down.before, across.before, factors, kernel)
+    if not is_float:
+        factors.buffer.bounds = min(s.value.lo for s in first.stores), max(s.value.hi for s in first.stores)
     products = temporary(F32 if is_float else I32, *grid, *points, columns)
-    halfway = temporary(products.buffer.dtype, *grid, down.outputs, points[1], columns)
     sums = temporary(products.buffer.dtype, *kernel.shape)
 
     # One product for each point, whose rows are the patches.
     ahead, patch_count, point_count = len(tiles), math.prod(grid[len(tiles) :]), math.prod(points)
     shape, by_point = (*tiles, point_count, patch_count, columns), [*range(ahead), ahead + 1, ahead]
-    left = View.whole(holding(factors, second).buffer, (*tiles, patch_count, point_count, channels))
+    left = View.whole(factors.buffer, (*tiles, patch_count, point_count, channels))
     left = left.permute([*by_point, None, ahead + 2])
     right = View.of_array(transformed_weights(product, down, across)).permute([0, None, 1, 2])
     loads = (
@@ -109,29 +95,36 @@ def stages(winograd: Winograd, kernel: Kernel, tiles: Shape = ()) -> list[Kernel
         cut = view.split(rank - 1, grid[-1], across.outputs).split(rank - 2, grid[-2], down.outputs)
         return cut.permute([*range(rank - 1), rank, rank - 1, rank + 1, rank + 2])
 
-    last, finish = (
-        transformed(halfway, rank + 1, across.after, by_patch(sums)),
-        epilogue(kernel, {product.dot: total(load(sums))}),
-    )
+    last = _transformed(products, down.after, across.after, by_patch(sums), kernel)
+    finish = epilogue(kernel, {product.dot: total(load(sums))})
     ending = [last, finish]
     if len(finish.nodes()) <= SHORT_EPILOGUE_NODES and not finish.checks:
         ending = [_joined(last, finish.with_views(by_patch, by_patch(sums).shape))]
-    return [
-        first,
-        second,
-        Kernel(shape, [Store(load(place), dot)], [], kernel.operators, (channels,)),
-        transformed(products, rank, down.after, halfway),
-        *ending,
-    ]
+    return [first, Kernel(shape, [Store(load(place), dot)], [], kernel.operators, (channels,)), *ending]
+
+
+def _at(patches: View, row: int, column: int) -> View:
+    """One point of each patch of [*grid, row, column, channels]."""
+    rank = len(patches.shape) - 3
+    return patches.along(rank, row, 1).along(rank + 1, column, 1).permute([*range(rank), rank + 2])
+
+
+def _transformed(source: View, down: Transform, across: Transform, result: View, convolution: Kernel) -> Kernel:
+    """Both ways at once, since a trip through memory between them costs more than the registers that spill."""
+    *_, height, width, _ = source.shape
+    columns = [down([load(_at(source, y, x)) for y in range(height)]) for x in range(width)]
+    rows = [across(list(row)) for row in zip(*columns, strict=True)]
+    stores = [Store(load(_at(result, y, x)), value) for y, row in enumerate(rows) for x, value in enumerate(row)]
+    return Kernel(stores[0].view.shape, stores, [], convolution.operators)
 
 
 def _joined(transform: Kernel, finish: Kernel) -> Kernel:
     """The transform with a copy of the epilogue on each of its results, which saves their trip through memory."""
-    axis, stores = len(finish.shape) - 2, []
-    for at, result in enumerate(transform.stores):
+    stores = []
+    for point, result in zip(itertools.product(*map(range, finish.shape[-3:-1])), transform.stores, strict=True):
 
-        def change(node: Expr, args: tuple[Expr, ...], at: int = at, result: Store = result) -> Expr:
-            view = node.view and node.view.along(axis, at, 1).permute([*range(axis), axis + 1])
+        def change(node: Expr, args: tuple[Expr, ...], point: Shape = point, result: Store = result) -> Expr:
+            view = node.view and _at(node.view, *point)
             return result.value if view == result.view else remade(node, args, view)
 
         stores += finish.rewritten(change).stores

@@ -12,6 +12,7 @@ from tosa_core.ir import Expr, apply, const
 from tosa_core.plugin import Array
 
 Line = list[Expr]
+Transform = Callable[[Line], Line]
 INT32_BOUNDS = -(1 << 31), (1 << 31) - 1
 
 
@@ -50,8 +51,8 @@ class Method:
     """Along one axis: so many outputs from two more inputs."""
 
     outputs: int
-    before: Callable[[Line], Line]
-    after: Callable[[Line], Line]
+    before: Transform
+    after: Transform
     weights: list[list[int]]
     divisor: int  # of `weights`
 
@@ -66,7 +67,7 @@ class Method:
         variances: Array = (self._matrix(self.before) ** 2).sum(1) * (self._matrix(self.after) ** 2).mean(0)
         return variances
 
-    def _matrix(self, transform: Callable[[Line], Line]) -> Array:
+    def _matrix(self, transform: Transform) -> Array:
         units = np.eye(self.outputs + 2, dtype=int).tolist()
         return np.array([[value.lo for value in transform(list(map(const, unit)))] for unit in units]).T
 
