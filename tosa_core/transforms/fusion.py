@@ -226,7 +226,7 @@ def _widens(kernel: Kernel, most_cost: int) -> bool:
 
 def _spread_cost(view: View) -> int:
     """What a broadcast value may cost, to be widened where it is used. There it can join a line fit or a table."""
-    if view.compact() == view or 0 not in view.strides[-2:]:
+    if view.compact() == view:
         return -1
     return ONE_RESCALE if view.strides[-1] else MAX_NODES
 

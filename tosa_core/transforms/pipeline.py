@@ -34,6 +34,6 @@ def lower(graph: Graph, compilation: Compilation, target: Target) -> Program:
         )
         compilation.finished("simplified", program)
         update_in_place(program, compilation)
-        narrow_buffers(program, compilation)
+        narrow_buffers(program, target, compilation)
         compilation.finished("stored", program)
     return program

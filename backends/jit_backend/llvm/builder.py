@@ -212,9 +212,11 @@ class Function:
         self.do(f"store {value}, {pointer}, align 1")
 
     def prefetch(self, pointer: Value) -> None:
-        """Into the second cache."""
+        """Into the second cache, once for each value of the pointer."""
         self._declare("declare void @llvm.prefetch.p0(ptr, i32, i32, i32)")
-        self.do(f"call void @llvm.prefetch.p0({pointer}, i32 0, i32 2, i32 1)")
+        line, scope = f"call void @llvm.prefetch.p0({pointer}, i32 0, i32 2, i32 1)", self._scopes[pointer.depth]
+        if line not in scope.lines:
+            scope.lines.append(line)
 
     def scratch(self, size: int) -> Value:
         if size <= STACK_BYTES:

@@ -12,7 +12,7 @@ from tosa_core.plugin import Array
 from tosa_jit_backend.llvm.builder import Function, Value, literal
 from tosa_jit_backend.llvm.parameters import Numbers
 from tosa_jit_backend.schedule.narrowing import ENTRIES, byte_lookup, is_small_table
-from tosa_jit_backend.target import Machine
+from tosa_jit_backend.target import CACHE_LINE, Machine
 
 LANES = 16
 
@@ -40,6 +40,13 @@ class ByteTable(NamedTuple):
             return ByteTable(_as_differences(entries), index, row, offset, _by_shuffles)
         return ByteTable(entries, index, row, offset, _by_neon_tables) if "neon" in machine.features else None
 
+    def prefetch(self, fn: Function, tables: Value, row: Value) -> None:
+        for at in range(0, ENTRIES, CACHE_LINE):
+            fn.prefetch(fn.moved(self._for_row(fn, tables, row), at))
+
+    def _for_row(self, fn: Function, tables: Value, row: Value) -> Value:
+        return fn.indexed(tables, fn.cast("zext", fn.cast("trunc", fn.lane(row, 0), "i8"), "i64"), ENTRIES)
+
     def read(
         self, fn: Function, node: Expr, table: Value, known: Mapping[Expr, Value], numbers: Numbers
     ) -> Value | None:
@@ -47,8 +54,7 @@ class ByteTable(NamedTuple):
         if self.row is not None:
             if known[self.row].lanes > 1:
                 return None
-            number = fn.cast("trunc", fn.lane(known[self.row], 0), "i8")
-            table = fn.moved(table, fn.binary("mul", fn.cast("zext", number, "i64"), ENTRIES))
+            table = self._for_row(fn, table, known[self.row])
         found = self.method(fn, table, fn.cast("trunc", known[self.entry], "i8"))
         if node.bits == 8:
             return found

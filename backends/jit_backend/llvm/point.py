@@ -18,6 +18,8 @@ from tosa_jit_backend.schedule.element_widths import least_bits
 from tosa_jit_backend.schedule.loops import SHUFFLED_STRIDE
 from tosa_jit_backend.target import Machine, NumpyType
 
+ROWS_AHEAD = 12  # no more than the slack after a buffer holds, in any type
+
 
 def element_type(dtype: NumpyType) -> str:
     return f"i{8 * dtype.itemsize}" if dtype.kind != "f" else "float" if dtype.itemsize == 4 else "double"
@@ -171,11 +173,22 @@ class Point:
         if node.op == "gather" and args[0].lanes >= LANES and (found := self.context.table(node)):
             table, pointer = found
             if value := table.read(self.fn, node, pointer, self.known, self.context.parameters.number):
+                if isinstance(table, ByteTable):
+                    self._prefetch(table, pointer)
                 return value
         dtype, value = node.view.buffer.dtype, self.read(node, node.view)
         if dtype.kind == "u":
             return self.fn.cast("zext", value, f"i{max(node.bits, self.context.least_bits, value.bits)}")
         return value
+
+    def _prefetch(self, table: ByteTable, tables: Value) -> None:
+        """A later row's table. Each layer has its own, so they come from far away, which one row cannot hide."""
+        row = table.row
+        if row is None or row.op != "load" or row.view is None or 1 not in row.view.strides:
+            return
+        axis = row.view.strides.index(1)
+        place = [at.plus(ROWS_AHEAD * (number == axis)) for number, at in enumerate(self.place)]
+        table.prefetch(self.fn, tables, Point(self.context, place, self.axis, 1).value(row))
 
     def _positions(self, node: Expr, view: View) -> Value:
         fn = self.fn

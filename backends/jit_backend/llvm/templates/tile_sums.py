@@ -15,10 +15,9 @@ from tosa_jit_backend.llvm.point import Context, Coordinate, Place, element_type
 from tosa_jit_backend.llvm.templates.assembly import AssemblyLoop, Stream
 from tosa_jit_backend.schedule.counts import steps
 from tosa_jit_backend.schedule.products.compression import Compression
-from tosa_jit_backend.schedule.products.tiling import STEPS_A_MASK, Tiling
+from tosa_jit_backend.schedule.products.tiling import STEPS_A_MASK, STREAMED_BYTES, Tiling
 from tosa_jit_backend.target import BF16, CACHE_LINE
 
-PREFETCHED_BYTES = 256 << 10
 UNROLLED_PRODUCTS, UNROLLED_IN_ASSEMBLY = 60, 12
 
 
@@ -182,7 +181,7 @@ class TileSums:
         fn, at, item = self.fn, len(tile.panel), self.packed.buffer.dtype.itemsize
         panel, step = (math.prod(self.packed.shape[first:]) * item for first in (at, at + len(depth) + 1))
         share = steps(step, tile.among)
-        if self.packed.buffer.nbytes <= PREFETCHED_BYTES or share > CACHE_LINE or self.tiling.is_unpacked:
+        if self.packed.buffer.nbytes <= STREAMED_BYTES or share > CACHE_LINE or self.tiling.is_unpacked:
             return Stream([], 0)
         strides = tuple(stride * item // step * share for stride in self.packed.strides[at:])
         offsets = [

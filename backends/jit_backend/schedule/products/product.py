@@ -15,7 +15,7 @@ from tosa_jit_backend.schedule.products.choice import paths_of
 from tosa_jit_backend.schedule.products.crossing import column_terms
 from tosa_jit_backend.schedule.products.packing import pack
 from tosa_jit_backend.schedule.products.sparsity import MOST_BLOCK_ROWS
-from tosa_jit_backend.schedule.products.tiling import Tiling
+from tosa_jit_backend.schedule.products.tiling import STREAMED_BYTES, Tiling
 from tosa_jit_backend.target import BF16, Machine
 
 L1_BYTES, L2_BYTES = 24 << 10, 256 << 10  # what a loop may count on keeping in each cache
@@ -69,7 +69,7 @@ class ProductSchedule:
         tiling, left = self.tiling, self.tiling.product.left
         batches = math.prod(self.kernel.shape[axis] for axis in self.tiling.product.batch_axes)
         depth = tiling.depth_steps * tiling.dot.group
-        if self.packed.buffer.nbytes // batches <= L2_BYTES and not (tiling.widens_panels or tiling.sparsity):
+        if self.packed.buffer.nbytes // batches <= STREAMED_BYTES and not (tiling.widens_panels or tiling.sparsity):
             budget, row_bytes = L1_BYTES // 2, depth * left.buffer.dtype.itemsize + 2 * self.kernel.shape[-1]
         else:
             budget, row_bytes = (

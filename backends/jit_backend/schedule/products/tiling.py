@@ -17,6 +17,8 @@ from tosa_jit_backend.target import DotInstruction, NumpyType
 FEW_ROWS = 3
 STEPS_A_MASK = 64  # that a tile looks at together, to find those that it can skip
 LARGE_PANEL = 1 << 18  # bytes
+# A larger right operand is likely to come from beyond the second cache, so it is read once and prefetched meanwhile.
+STREAMED_BYTES = 1 << 16
 
 
 class Tiling(NamedTuple):
