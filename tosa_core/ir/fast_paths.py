@@ -45,6 +45,7 @@ class FastPath(enum.StrEnum):
     SCATTERED_ROWS = enum.auto()
     WIDENED_PANELS = enum.auto()
     NARROW_WEIGHTS = enum.auto()
+    SEVERAL_STREAMS = enum.auto()
     UNPACKED_OPERAND = enum.auto()
     ASSEMBLY_LOOP = enum.auto()
     UNROLLED_EPILOGUE = enum.auto()

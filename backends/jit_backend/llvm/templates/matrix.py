@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import itertools
 import math
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -41,19 +42,29 @@ class MatrixTemplate:
         """Writes the kernel's body, and returns its number of tasks."""
         fn, tiling = self.fn, self.tiling
         batch_sides = [self.shape[axis] for axis in self.product.batch_axes]
-        counts = [*batch_sides, self.blocks, steps(self.shape[-1], self.columns)]
-        is_direct = len(self.context.nodes) <= self.schedule.most_unrolled_nodes
+        panels = steps(self.shape[-1], self.columns)
+        counts = [*batch_sides, self.blocks, steps(panels, tiling.streams)]
+        is_direct = len(self.context.nodes) <= self.schedule.most_unrolled_nodes and tiling.streams == 1
         is_direct = is_direct and (self.columns == tiling.width or self.schedule.joins_rows)
-        held = None if is_direct else fn.scratch(self.held_bytes)
-        with tasks(fn, counts) as (*batch, number, panel):
+        held = None if is_direct else fn.scratch(tiling.streams * self.held_bytes)
+        with tasks(fn, counts) as (*batch, number, first):
+
+            def panel(stream: Value) -> Value:
+                if stream.number == 0:
+                    return first
+                later = fn.binary("add", first, fn.binary("mul", stream, counts[-1]))
+                return fn.overloaded("umin", later, literal(panels - 1))
+
             block = self._block(batch, number)
             if tiling.crossed:
                 with fn.when_changed([*batch, number]), self._each_row(block) as (row, place):
                     term = row_term(self.context, tiling.dot, self.product.left, [*place, Coordinate()])
                     fn.store(fn.indexed(self._row_terms, row, 4), term)
-            self._add_tiles(block, panel, held)
+            self._add_tiles(block, [panel(literal(stream)) for stream in range(tiling.streams)], held)
             if held:
-                self._finish_from_memory(block, self._column(panel), held)
+                with fn.loop(tiling.streams) as stream:
+                    own = fn.indexed(held, stream.index, self.held_bytes)
+                    self._finish_from_memory(block, self._column(panel(stream.index)), own)
         return task_count(counts)
 
     def _block(self, batch: list[Value], number: Value) -> Block:
@@ -65,22 +76,25 @@ class MatrixTemplate:
     def _column(self, panel: Value) -> Coordinate:
         return stepped(self.fn, panel, self.shape[-1], self.columns)
 
-    def _add_tiles(self, block: Block, panel: Value, held: Value | None) -> None:
-        """Leaves the sums in `held`, row after row, or else finishes them at once."""
-        fn, tiling, column = self.fn, self.tiling, self._column(panel)
-        where = [*map(Coordinate, (*block.batch, panel))]
-        self._adder.ready(where)
+    def _add_tiles(self, block: Block, panels: list[Value], held: Value | None) -> None:
+        """Leaves the sums in `held`, as [panel, row, column], or else finishes them at once."""
+        fn, tiling, columns = self.fn, self.tiling, list(map(self._column, panels))
+        places: list[Place] = [[*map(Coordinate, (*block.batch, panel))] for panel in panels]
+        self._adder.ready(places[0])
         with fn.loop(block.tiles) as loop:
             rows = [self._place(block, loop.index, Coordinate(constant=row)) for row in range(tiling.rows)]
-            sums = [total for row in rows for total in self._starting_sums(row, column, tiling.vectors)]
+            sums = [total for row in rows for column in columns for total in self._starting_sums(row, column)]
             if tiling.crossed:
                 sums = self._less_row_terms(sums, loop.index)
-            tile = Tile([[*row, Coordinate()] for row in rows], where, loop.index, self.schedule.block_tiles)
+            tile = Tile([[*row, Coordinate()] for row in rows], places, loop.index, self.schedule.block_tiles)
             sums = self._adder.added(tile, sums)
             if held is None:
-                self._finish_from_registers(rows, column, sums)
-            else:
-                self._keep(sums, fn.indexed(held, loop.index, tiling.rows * tiling.width * self.item))
+                self._finish_from_registers(rows, columns[0], sums)
+                return
+            first = fn.indexed(held, loop.index, tiling.rows * tiling.width * self.item)
+            for at, (row, panel) in enumerate(itertools.product(range(tiling.rows), range(len(panels)))):
+                place = fn.moved(first, panel * self.held_bytes + row * tiling.width * self.item)
+                self._keep(sums[at * tiling.vectors :][: tiling.vectors], place)
 
     def _keep(self, sums: list[Value], place: Value) -> None:
         for at, total in enumerate(sums):
@@ -116,8 +130,8 @@ class MatrixTemplate:
                 self._place(block, tile.index, Coordinate(row.index)),
             )
 
-    def _starting_sums(self, row: Place, column: Coordinate, vectors: int) -> list[Value]:
-        lanes, start = self.tiling.lanes, self.schedule.start
+    def _starting_sums(self, row: Place, column: Coordinate) -> list[Value]:
+        lanes, vectors, start = self.tiling.lanes, self.tiling.vectors, self.schedule.start
         if start is None:
             return [literal(0, self.tiling.dot.accumulator, lanes)] * vectors
         places = ([*row, column.plus(vector * lanes)] for vector in range(vectors))

@@ -44,7 +44,7 @@ class SparseTemplate(MatrixTemplate):
                 self._add_lists(block, first)
             with self._each_panel(first) as (panel, held):
                 with fn.when(fn.binary("xor", is_sparse, 1)):
-                    self._add_tiles(block, panel, held)
+                    self._add_tiles(block, [panel], held)
                 self._finish_from_memory(block, self._column(panel), held)
         return task_count(counts)
 
@@ -98,7 +98,7 @@ class SparseTemplate(MatrixTemplate):
 
     def _start_sums(self, block: Block, first_panel: Value) -> None:
         with self._each_panel(first_panel) as (panel, held), self._each_row(block) as (row, place):
-            starts = self._starting_sums(place, self._column(panel), self.tiling.vectors)
+            starts = self._starting_sums(place, self._column(panel))
             self._keep(starts, self.fn.indexed(held, row, self.tiling.width * self.item))
 
     def _add_lists(self, block: Block, first_panel: Value) -> None:

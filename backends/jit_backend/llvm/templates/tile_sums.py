@@ -23,7 +23,7 @@ UNROLLED_PRODUCTS, UNROLLED_IN_ASSEMBLY = 60, 12
 
 class Tile(NamedTuple):
     rows: list[Place]  # over the kernel's axes
-    panel: Place  # in the packed operand
+    panels: list[Place]  # in the packed operand
     number: Value  # in its block
     among: int  # the tiles of a full block
 
@@ -56,7 +56,7 @@ class TileSums:
         """The sums, row by row, plus all the tile's products."""
         if self.tiling.dot.rows == 1:
             return self._added(tile, sums, ())
-        vectors, half = self.tiling.vectors, self.tiling.lanes // 2
+        vectors, half = len(sums) // self.tiling.rows, self.tiling.lanes // 2
         left_halves = [*range(half), *range(2 * half, 3 * half)]
 
         def swapped(a: Value, b: Value) -> list[Value]:
@@ -139,13 +139,14 @@ class TileSums:
         depths = [[*depth, Coordinate(constant=half), Coordinate()] for half in (0, 1)] if tiling.crossed else [depth]
         rows = [parts(self.left, [*place, *each]) for place in tile.rows for each in depths]
         columns = [
-            parts(self.read, [*tile.panel, *each, Coordinate(constant=vector * tiling.lanes)])
+            parts(self.read, [*panel, *each, Coordinate(constant=vector * tiling.lanes)])
+            for panel in tile.panels
             for vector in range(self.read.shape[-2] // tiling.lanes)
             for each in depths
         ]
         return (
             Stream(rows, self.left.strides[tiling.rank + len(depth) - 1] * self.left.buffer.dtype.itemsize),
-            Stream(columns, self.read.strides[len(tile.panel) + len(depth) - 1] * self.read.buffer.dtype.itemsize),
+            Stream(columns, self.read.strides[len(tile.panels[0]) + len(depth) - 1] * self.read.buffer.dtype.itemsize),
         )
 
     def _step(self, tile: Tile, sums: list[Value], depth: Place) -> list[Value]:
@@ -178,7 +179,7 @@ class TileSums:
 
     def _ahead(self, tile: Tile, depth: Place) -> Stream:
         """Each tile of a block asks for its share of the next panel, so that memory is busy all the while."""
-        fn, at, item = self.fn, len(tile.panel), self.packed.buffer.dtype.itemsize
+        fn, at, item = self.fn, len(tile.panels[0]), self.packed.buffer.dtype.itemsize
         panel, step = (math.prod(self.packed.shape[first:]) * item for first in (at, at + len(depth) + 1))
         share = steps(step, tile.among)
         if self.packed.buffer.nbytes <= STREAMED_BYTES or share > CACHE_LINE or self.tiling.is_unpacked:
@@ -189,5 +190,5 @@ class TileSums:
             *self.context.terms(strides, [each.variable for each in depth]),
         ]
         return Stream(
-            [(functools.reduce(fn.moved, offsets, self.context.address(self.packed, tile.panel)), panel)], share
+            [(functools.reduce(fn.moved, offsets, self.context.address(self.packed, tile.panels[0])), panel)], share
         )

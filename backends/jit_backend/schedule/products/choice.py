@@ -21,6 +21,8 @@ MOST_ROWS = 16
 MOST_SHARED_TAPS = 5
 SUMS_IN_FLIGHT = 8  # fewer leave the multipliers waiting for results
 LARGE_WEIGHTS = 1 << 17
+STREAM_TIMES = 1, 0.95, 0.91, 0.9  # to read a byte, with one stream and more
+STREAM_VECTORS = SPARE_REGISTERS = 4
 COLD_WEIGHTS = 1 << 14  # more than the first cache holds as floats
 
 
@@ -37,8 +39,12 @@ def tiling_of(kernel: Kernel, machine: Machine, compilation: Compilation, is_who
         compilation.count(FastPath.UNPACKED_OPERAND)
         return None
     widths, size = list(range(1, min(steps(columns, plain.lanes), 8) + 1)), right.compact().size
-    if size >= LARGE_WEIGHTS and right.buffer.data is not None and compilation.options.shared_constants:
+    is_large = size >= LARGE_WEIGHTS and right.buffer.data is not None
+    streams = plain.has_few_rows and compilation.wants(FastPath.SEVERAL_STREAMS, is_large)
+    if is_large and compilation.options.shared_constants:
         widths = widths[: machine.registers // 8][-1:]  # it suits any number of rows, so variants pack alike
+    elif streams:
+        widths = widths[: STREAM_VECTORS if math.prod(kernel.shape[:-1]) == 1 else machine.registers // 8][-1:]
     dividing = [each for each in widths if columns % (each * plain.lanes) == 0]
     is_unpacked = is_whole and is_fresh and right.strides[plain.rank - 1] == 1 and bool(dividing)
     widths = dividing if is_unpacked else widths
@@ -60,6 +66,7 @@ def tiling_of(kernel: Kernel, machine: Machine, compilation: Compilation, is_who
         widens_panels=best.can_widen and compilation.wants(FastPath.WIDENED_PANELS, size >= LARGE_WEIGHTS),
         is_unpacked=is_unpacked,
         sparsity=sparsity,
+        streams=_streams(best, machine, compilation.options.threads) if streams else 1,
     )
 
 
@@ -75,6 +82,13 @@ def _plainest(kernel: Kernel, machine: Machine, compilation: Compilation) -> Til
     if reach >= 1 << 31 or not compilation.wants(FastPath.ASSEMBLY_LOOP):  # an offset there has 32 bits
         dot = dot._replace(mnemonic=None)
     return Tiling(product, dot, lanes) if compilation.wants(FastPath.MATRIX_TEMPLATE) else None
+
+
+def _streams(tiling: Tiling, machine: Machine, threads: int) -> int:
+    """Memory gives one core more when that reads from several places in turn."""
+    panels = steps(tiling.product.left.shape[tiling.rank - 1], tiling.width)
+    most = min((machine.registers - SPARE_REGISTERS) // (tiling.rows * tiling.vectors), panels, len(STREAM_TIMES))
+    return min(range(1, max(most, 1) + 1), key=lambda n: steps(steps(panels, n), threads) * n * STREAM_TIMES[n - 1])
 
 
 def _skips_steps(plain: Tiling, compilation: Compilation) -> bool:

@@ -55,6 +55,7 @@ class ProductSchedule:
         self.most_unrolled_nodes = LONG_EPILOGUE_NODES if is_unrolled else SHORT_EPILOGUE_NODES
         compilation.count(FastPath.MATRIX_TEMPLATE)
         compilation.count(FastPath.UNPACKED_OPERAND, tiling.is_unpacked)
+        compilation.count(FastPath.SEVERAL_STREAMS, tiling.streams > 1)
         compilation.count(FastPath.SKIPPED_STEPS, tiling.skips_steps)
         compilation.count(FastPath.SPARSE_ROWS, tiling.sparsity is not None)
         compilation.count(FastPath.BF16_PRODUCT, tiling.dot.left == BF16)

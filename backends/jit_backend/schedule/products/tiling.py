@@ -34,6 +34,7 @@ class Tiling(NamedTuple):
     compression: Compression | None = None  # of the weights, which each step then expands
     padding: Padding | None = None  # if its products with the padding are left out
     is_unpacked: bool = False  # whether the steps read a computed right operand where it lies
+    streams: int = 1  # how many panels, far apart in memory, a tile takes together
     skips_steps: bool = False  # whether a tile leaves out the steps at which all its rows are zero
     sparsity: Sparsity | None = None  # if a block that is mostly zeros goes row by row, and not in tiles
 
@@ -67,7 +68,7 @@ class Tiling(NamedTuple):
 
     @property
     def is_in_assembly(self) -> bool:
-        is_ready = self.widens_panels or self.stored_type == self.dot.right
+        is_ready = (self.widens_panels or self.stored_type == self.dot.right) and self.streams == 1
         return self.dot.mnemonic is not None and (self.rows > 1 or self.crossed) and is_ready and not self.compression
 
     @property
