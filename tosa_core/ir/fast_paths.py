@@ -10,6 +10,7 @@ class FastPath(enum.StrEnum):
 
     # The core's.
     FUSION = enum.auto()
+    FUSED_PARTS = enum.auto()
     PLACEMENT = enum.auto()
     LINE_FIT = enum.auto()
     TABLE = enum.auto()
@@ -46,6 +47,8 @@ class FastPath(enum.StrEnum):
     WIDENED_PANELS = enum.auto()
     NARROW_WEIGHTS = enum.auto()
     SEVERAL_STREAMS = enum.auto()
+    STAGED_TRANSPOSE = enum.auto()
+    WINDOW_ROWS = enum.auto()
     UNPACKED_OPERAND = enum.auto()
     ASSEMBLY_LOOP = enum.auto()
     UNROLLED_EPILOGUE = enum.auto()

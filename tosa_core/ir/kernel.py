@@ -116,6 +116,16 @@ class Kernel:
         assert kernel is not None
         return replace(kernel, shape=shape)
 
+    def with_values(self, values: Mapping[View, Expr]) -> Kernel:
+        """The same kernel, with each of these values in place of the loads of its view."""
+
+        def change(node: Expr, args: tuple[Expr, ...]) -> Expr:
+            if node.op == "load" and node.view and node.view in values:
+                return values[node.view].within(node.lo, node.hi)
+            return remade(node, args, node.view)
+
+        return self.rewritten(change)
+
     def with_buffers(self, others: Mapping[Buffer, Buffer]) -> Kernel:
         """The same kernel, with each of these buffers in another's place."""
         if others.keys().isdisjoint(self.buffers()):

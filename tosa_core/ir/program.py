@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 
@@ -71,6 +72,10 @@ class Program:
         """The buffers that something other than a kernel reads or writes."""
         conditions = (step.condition for step in self.all_steps() if isinstance(step, Loop | Branch))
         return {*self.inputs, *self.outputs, *self.state, *conditions}
+
+    def users(self) -> Counter[Buffer]:
+        """How many kernels and regions use each buffer, and one more if it is exposed."""
+        return Counter([*(buffer for step in self.computations() for buffer in step.buffers()), *self.exposed()])
 
     def replace_kernels(self, change: Callable[[Kernel], Sequence[Step]]) -> None:
         """Those outside regions."""

@@ -12,12 +12,13 @@ from dataclasses import dataclass, replace
 
 from tosa_core.graph import Operator
 from tosa_core.ir.compilation import Compilation
-from tosa_core.ir.expr import Expr, remade
+from tosa_core.ir.expr import Expr
 from tosa_core.ir.fast_paths import FastPath
 from tosa_core.ir.kernel import Kernel, Store
 from tosa_core.ir.primitives import PRIMITIVES
 from tosa_core.ir.program import Program
 from tosa_core.ir.views import Buffer, View
+from tosa_core.transforms.parts import fuse_into_parts
 
 # Bounds the registers that a kernel needs, and keeps compile time linear in the length of a chain.
 MAX_NODES = 400
@@ -29,6 +30,7 @@ ONE_RESCALE = 10
 def fuse(program: Program, compilation: Compilation) -> None:
     if not compilation.wants(FastPath.FUSION):
         return
+    fuse_into_parts(program, compilation)
     fusion = _Fusion(program)
     # A reduction first takes the operators that narrow its result, so that it never has to store a wide one.
     for group in fusion.live():
@@ -97,7 +99,7 @@ class _Fusion:
         if moved is None:
             return
         values = {View.whole(buffer, producer.kernel.shape): store.value for buffer, store in shared.items() if store}
-        moved = _substituted(moved, values)
+        moved = moved.with_values(values)
         self._retire(consumer)
         unread = {buffer for buffer in shared if not self.readers[buffer] and buffer not in self.exposed}
         host = producer.kernel
@@ -127,7 +129,7 @@ class _Fusion:
         if not chosen:
             return
         copies = {view: copy for _, _, each in chosen for view, copy in each.items()}
-        kernel = _substituted(consumer.kernel, {view: copy.stores[0].value for view, copy in copies.items()})
+        kernel = consumer.kernel.with_values({view: copy.stores[0].value for view, copy in copies.items()})
         checks = [
             check._replace(inside=len(view.shape) > len(kernel.shape))
             for view, copy in copies.items()
@@ -204,15 +206,6 @@ def _seen_through(kernel: Kernel, outer: View) -> Kernel | None:
     if outer == kernel.stores[0].view:
         return kernel
     return kernel.reindexed(lambda view: view.through(outer))
-
-
-def _substituted(kernel: Kernel, values: Mapping[View, Expr]) -> Kernel:
-    def change(node: Expr, args: tuple[Expr, ...]) -> Expr:
-        if node.op == "load" and node.view and node.view in values:
-            return values[node.view].within(node.lo, node.hi)
-        return remade(node, args, node.view)
-
-    return kernel.rewritten(change)
 
 
 def _widens(kernel: Kernel, most_cost: int) -> bool:

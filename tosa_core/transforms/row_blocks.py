@@ -33,8 +33,7 @@ class BlockLimits(NamedTuple):
 
 def run_in_row_blocks(program: Program, limits: BlockLimits) -> int:
     """Returns the number of chains."""
-    users = Counter(buffer for kernel in program.kernels() for buffer in kernel.buffers())
-    users.update(program.exposed())
+    users = program.users()
     chains = 0
     for block in program.blocks():
         steps: list[Step] = []
@@ -58,9 +57,14 @@ class _Chain(NamedTuple):
 def _chain(steps: Sequence[Step], users: Counter[Buffer], limits: BlockLimits) -> _Chain | None:
     """The longest that starts with the first step and ends with a reader of a large local buffer."""
     first = steps[0]
-    if not isinstance(first, Kernel) or all(s.view.buffer.nbytes < limits.least_saved for s in first.stores):
+    if not isinstance(first, Kernel):
         return None
-    rows, cuts = _row_count(first, steps), {1}
+    # A reduction of large rows starts a chain too, whose next stage finds them still in the cache.
+    starts_small = all(store.view.buffer.nbytes < limits.least_saved for store in first.stores)
+    reduces_rows = len(first.reduced) == 1 and _read_again(first, steps[1:2], limits.least_saved)
+    if starts_small and not reduces_rows:
+        return None
+    rows, cuts = math.prod(first.shape) if reduces_rows else _row_count(first, steps), {1}
     stages: list[Kernel] = []
     ahead: list[Kernel] = []
     written: dict[Buffer, bool] = {}  # whether it is whole, and so row after row
@@ -84,6 +88,12 @@ def _chain(steps: Sequence[Step], users: Counter[Buffer], limits: BlockLimits) -
         if any(buffer.nbytes >= limits.least_saved for buffer in handed_on.intersection(local)):
             best = _Chain(sides, stages, list(ahead), local)
     return best
+
+
+def _read_again(reduction: Kernel, following: Sequence[Step], least_bytes: int) -> bool:
+    """Whether the next kernel reads a large buffer of which the reduction reads each element once."""
+    buffers = {buffer for step in following if isinstance(step, Kernel) for buffer in step.buffers()}
+    return any(each.size == reduction.work and each.nbytes >= least_bytes for each in buffers & {*reduction.buffers()})
 
 
 def _row_count(first: Kernel, steps: Sequence[Step]) -> int:

@@ -20,8 +20,7 @@ MAX_NODES = 600
 
 def make_row_regions(program: Program, by_rows: set[Kernel], widest_joined: int) -> None:
     """Each of `by_rows` starts a region, or joins one. The stages of one with several are (rows,) or (rows, width)."""
-    users = Counter(buffer for kernel in program.kernels() for buffer in kernel.buffers())
-    users.update(program.exposed())
+    users = program.users()
     for block in program.blocks():
         steps: list[Step] = []
         for step in block:

@@ -10,7 +10,7 @@ import numpy as np
 from tosa_core.ir.compilation import Compilation
 from tosa_core.ir.expr import Expr, remade, type_bounds
 from tosa_core.ir.fast_paths import FastPath
-from tosa_core.ir.kernel import Kernel, Store
+from tosa_core.ir.kernel import Kernel
 from tosa_core.ir.primitives import Bounds
 from tosa_core.ir.program import Program
 from tosa_core.ir.target import Target

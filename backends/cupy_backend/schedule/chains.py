@@ -40,9 +40,7 @@ def find_chains(
     """The chains that are likely to pay. Their members become neighbours in the program, but are not yet joined."""
     if not (compilation.options.optimize and card.has_mma and products):
         return []
-    users = Counter(buffer for step in program.computations() for buffer in step.buffers())
-    users.update(program.exposed())
-    cutter = _Cutter(users, card, compilation)
+    cutter = _Cutter(program.users(), card, compilation)
     runs = (run for block in program.blocks() for run in gather_runs(block, products, compilation))
     return [chain for run in runs for chain in cutter.cut(run)]
 

@@ -26,8 +26,10 @@ LONGEST_TRANSPOSED_ROW = 40
 SHORT_CHAIN = 10  # of float instructions, which the CPU overlaps with those of the next trips by itself
 # Windows that slide by one share most of their loads with their neighbours.
 WINDOWS_TOGETHER = 5
+HELD_TAPS = 12  # whose weights stay in registers
 LONGEST_COMBINED_ROW = 4096  # threads may need to share longer ones row by row
 GRANULE_BYTES = 16  # x86 and Arm interleave cheaply within so many
+CACHED_BYTES = 96 << 10
 MOST_TRANSPOSED_NODES = 320  # in all the copies
 MOST_FLAT_VECTORS, MOST_SPANS, SPAN_BYTES = 5, 2, 128
 
@@ -41,6 +43,8 @@ class LoopForm(enum.Enum):
     TRANSPOSED_ROWS = enum.auto()  # the same, with the steps of a reduction in place of the copies
     # The lanes run on through the short axes after `axis`, which moves by `copies` in each trip.
     FLAT_LANES = enum.auto()
+    # The copies are neighbouring windows. They go down their rows in one loop, and share each row's loads.
+    WINDOW_ROWS = enum.auto()
 
 
 class LoopSchedule(NamedTuple):
@@ -77,11 +81,13 @@ class LoopSchedule(NamedTuple):
         if best.axis >= rank or best.unrolled is not None:
             compilation.count(FastPath.INTERLEAVED_STORE, any(map(best.interleaves, kernel.stores)))
             return best
+        if by_rows := _by_window_rows(best, nodes, machine, compilation):
+            return by_rows
         if 1 < taps <= UNROLLED_TAPS and best.axis == rank - 1 > 0:
             # Channels go outside the last spatial axis, so that their weights and scales are loaded once for a row.
             side = kernel.shape[-2]
             most = WINDOWS_TOGETHER if compilation.wants(FastPath.UNROLLED_WINDOWS, taps * len(nodes) < 400) else 1
-            copies = min(range(1, min(side, most) + 1), key=lambda count: steps(side, count) * (count + 0.7))
+            copies = _fewest_copies(side, most)
             compilation.count(FastPath.UNROLLED_WINDOWS, copies > 1)
             has_weights = any(node.op == "load" and node.is_constant for node in nodes)
             order = [*range(rank - 2), rank - 1, rank - 2] if has_weights else best.order
@@ -154,6 +160,27 @@ def _with_flat_lanes(
     return schedule
 
 
+def _fewest_copies(side: int, most: int) -> int:
+    """With which the windows along a side take the least work, given that the last trip overlaps the one before."""
+    return min(range(1, min(side, most) + 1), key=lambda count: steps(side, count) * (count + 0.7))
+
+
+def _by_window_rows(
+    plain: LoopSchedule, nodes: list[Expr], machine: Machine, compilation: Compilation
+) -> LoopSchedule | None:
+    """For windows with more weights than registers, such as those of a large float depthwise convolution."""
+    kernel, rank = plain.kernel, len(plain.kernel.shape)
+    if len(kernel.reduced) != 2 or not 0 < rank - 1 == plain.axis or kernel.reduced[1] * len(nodes) > UNROLLED_NODES:
+        return None
+    pays = any(node.op == "dot" for node in nodes) and math.prod(kernel.reduced) > HELD_TAPS
+    if not compilation.takes(FastPath.WINDOW_ROWS, pays and len(nodes) < 24):
+        return None
+    lanes = min(plain.lanes, machine.vector_bytes * 8 // least_bits(nodes))
+    copies = _fewest_copies(kernel.shape[-2], machine.registers // 4 + 3)
+    order = [*range(rank - 2), rank - 1, rank - 2]
+    return LoopSchedule(kernel, plain.axis, lanes, order, rank - 2, copies, LoopForm.WINDOW_ROWS)
+
+
 def _with_sliding_axis(kernel: Kernel, machine: Machine) -> Kernel:
     """Merging axes can hide the one along which windows slide. It is split off again, so that they can share loads."""
     rank, side = len(kernel.shape), kernel.shape[-1]
@@ -188,21 +215,29 @@ def _combined_rows(kernel: Kernel, compilation: Compilation) -> int:
     return vector_lanes(kernel.shape[-1], 16) if compilation.wants(FastPath.COMBINED_ROWS, pays) else 1
 
 
-def _transposed(kernel: Kernel, nodes: list[Expr], machine: Machine, compilation: Compilation) -> LoopSchedule | None:
-    """The vectors follow what is stored, and the copies the operand that lies the other way."""
+def crossing_operand(kernel: Kernel) -> tuple[int, View] | None:
+    """For a transposition: the axis along which its result is contiguous, and an operand that lies the other way."""
     if kernel.reduced or not kernel.stores or kernel.stores[0].target.args or 1 not in kernel.stores[0].view.strides:
         return None
     axis = kernel.stores[0].view.strides.index(1)
     loads = (node.view for node in kernel.reads() if node.op == "load" and node.view)
-    crossing = [view for view in loads if abs(view.strides[axis]) > SHUFFLED_STRIDE and 1 in view.strides]
-    if not crossing:
+    crossing = (view for view in loads if abs(view.strides[axis]) > SHUFFLED_STRIDE and 1 in view.strides)
+    return next(((axis, view) for view in crossing), None)
+
+
+def _transposed(kernel: Kernel, nodes: list[Expr], machine: Machine, compilation: Compilation) -> LoopSchedule | None:
+    """The vectors follow what is stored, and the copies the operand that lies the other way."""
+    if (found := crossing_operand(kernel)) is None:
         return None
-    along, copies = crossing[0].strides.index(1), GRANULE_BYTES // crossing[0].buffer.dtype.itemsize
+    axis, source = found
+    along, copies = source.strides.index(1), GRANULE_BYTES // source.buffer.dtype.itemsize
     lanes = vector_lanes(kernel.shape[axis], max(machine.vector_bytes * 8 // least_bits(nodes), 16))
     fits = min(lanes, kernel.shape[along]) >= copies
     if not fits or not compilation.takes(FastPath.TILED_TRANSPOSE, copies * len(nodes) <= MOST_TRANSPOSED_NODES):
         return None
-    order = [*(each for each in range(len(kernel.shape)) if each not in (axis, along)), axis, along]
+    # The innermost loop reads in order, unless the operand is in cache, when it writes in order.
+    inner = (along, axis) if source.buffer.nbytes <= CACHED_BYTES else (axis, along)
+    order = [*(each for each in range(len(kernel.shape)) if each not in inner), *inner]
     return LoopSchedule(kernel, axis, lanes, order, along, copies, LoopForm.TRANSPOSED)
 
 

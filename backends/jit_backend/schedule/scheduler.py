@@ -35,6 +35,7 @@ from tosa_jit_backend.schedule.products.product import ProductSchedule
 from tosa_jit_backend.schedule.products.tiling import Tiling
 from tosa_jit_backend.schedule.regions import packed_ahead, with_row_blocks
 from tosa_jit_backend.schedule.rescales.rewrite import requantised
+from tosa_jit_backend.schedule.staging import staged_transpose
 from tosa_jit_backend.schedule.wide_sums import in_32_bits
 from tosa_jit_backend.schedule.winograd.rewrite import by_winograd
 from tosa_jit_backend.target import Machine
@@ -82,6 +83,8 @@ class _Scheduler:
         kernel, machine, compilation = self._requantised(computation), self._machine, self._compilation
         if not compilation.options.optimize:
             return self._scheduled([kernel])
+        if region := staged_transpose(kernel, compilation):
+            return self._scheduled([region])
         kernel, *rest = with_grouped_pixels(kernel, machine, compilation)
         return self._scheduled([*(by_winograd(kernel, machine, compilation) or [kernel]), *rest])
 

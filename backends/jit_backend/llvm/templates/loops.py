@@ -6,7 +6,7 @@ from tosa_jit_backend.llvm.builder import Value
 from tosa_jit_backend.llvm.nest import stepped, task_count, tasks
 from tosa_jit_backend.llvm.permuted_points import FlatPoint, TransposingPoint
 from tosa_jit_backend.llvm.point import Context, Coordinate, Place, Point
-from tosa_jit_backend.llvm.templates.reduction import Reduction, totals_of_rows
+from tosa_jit_backend.llvm.templates.reduction import Reduction, totals_of_rows, totals_of_windows
 from tosa_jit_backend.schedule.counts import steps
 from tosa_jit_backend.schedule.loops import LoopForm, LoopSchedule, flat_steps
 
@@ -36,15 +36,21 @@ def _emit_copies(schedule: LoopSchedule, context: Context, first: Place) -> None
     kernel, fn = context.kernel, context.fn
     interleaved = [store for store in kernel.stores if schedule.interleaves(store)]
     points, blocks = list[Point](), dict[Value, list[Value]]()
-    for copy in range(schedule.copies):
-        place = [at.plus(copy) if axis == schedule.unrolled else at for axis, at in enumerate(first)]
+    places = [
+        [at.plus(n * (axis == schedule.unrolled)) for axis, at in enumerate(first)] for n in range(schedule.copies)
+    ]
+    is_joint = schedule.form is LoopForm.WINDOW_ROWS
+    totals = totals_of_windows(context, places, schedule.axis, schedule.lanes) if is_joint else []
+    for copy, place in enumerate(places):
         if schedule.form is LoopForm.TRANSPOSED and (along := schedule.unrolled) is not None:
             points.append(
                 TransposingPoint(context, place, schedule.axis, schedule.lanes, along, schedule.copies, blocks)
             )
         else:
             points.append(Point(context, place, schedule.axis, schedule.lanes if schedule.axis < len(first) else 1))
-        if kernel.reduced:
+        if is_joint:
+            points[-1].known.update(totals[copy])
+        elif kernel.reduced:
             transposes = schedule.form is LoopForm.TRANSPOSED_ROWS
             points[-1].known.update(Reduction(context, place, schedule.axis, schedule.lanes, transposes).totals())
         points[-1].check(inside=False)

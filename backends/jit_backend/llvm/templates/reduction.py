@@ -33,7 +33,7 @@ class Reduction:
 
     def partial_totals(self, most_lanes: int) -> list[Value]:
         """Along the reduced axis, vectors are halved until they have no more lanes than this."""
-        totals = self._loops(self.place, [self._identity(node) for node in self.nodes])
+        totals = self._loops(self.place, [self.identity(node) for node in self.nodes])
         for at, node in enumerate(self.nodes):
             while self.along and (half := totals[at].lanes // 2) >= most_lanes:
                 halves = (self.fn.shuffle(totals[at], range(first, first + half)) for first in (0, half))
@@ -44,7 +44,7 @@ class Reduction:
         whole = self.context.arithmetic.whole
         return {n: whole(n, t) if n.kind is Kind.INT else t for n, t in zip(self.nodes, totals, strict=True)}
 
-    def _identity(self, node: Expr) -> Value:
+    def identity(self, node: Expr) -> Value:
         if self._sums_bytes:  # each term is counted from its least value
             start = self.context.parameters.number(
                 node, node.args[0].lo * math.prod(self.context.kernel.reduced), "i32"
@@ -67,7 +67,7 @@ class Reduction:
             and math.prod(sides) <= UNROLLED_TAPS
         ) or not sides:
             for tap in itertools.product(*map(range, sides)):
-                totals = self._step(_at(place, tap), totals)
+                totals = self.step(_at(place, tap), totals)
             return totals
         step = self.lanes if len(place) == self.axis else 1
         with self.fn.loop(sides[0] // step, totals) as loop:
@@ -76,10 +76,10 @@ class Reduction:
         totals = loop.carried
         if sides[0] % step:
             fresh = vector_literal(tuple(lane >= step - sides[0] % step for lane in range(step)), "i1")
-            totals = self._step(_at(place, [sides[0] - step]), totals, fresh)
+            totals = self.step(_at(place, [sides[0] - step]), totals, fresh)
         return totals
 
-    def _step(self, place: Place, totals: list[Value], fresh: Value | None = None) -> list[Value]:
+    def step(self, place: Place, totals: list[Value], fresh: Value | None = None) -> list[Value]:
         """Only the `fresh` lanes count, if it overlaps the step before."""
         point, arithmetic = Point(self.context, place, self.axis, self.lanes), self.context.arithmetic
         if self._blocks is not None:  # the last block of a row runs a little past its end
@@ -111,6 +111,18 @@ class Reduction:
             intrinsic, literal(0, "i64", self.lanes // 8), fn.select(fresh, terms, zeros) if fresh else terms, zeros
         )
         return fn.binary("add", total, fn.cast("bitcast", sums, "i32"))
+
+
+def totals_of_windows(context: Context, places: Sequence[Place], axis: int, lanes: int) -> list[dict[Expr, Value]]:
+    """Those of neighbouring windows, in one loop over their rows."""
+    windows = [Reduction(context, place, axis, lanes) for place in places]
+    (height, width), count = context.kernel.reduced, len(windows[0].nodes)
+    with context.fn.loop(height, [each.identity(node) for each in windows for node in each.nodes]) as row:
+        totals = [row.carried[at * count :][:count] for at in range(len(windows))]
+        for column, (at, window) in itertools.product(range(width), enumerate(windows)):
+            totals[at] = window.step(_at([*window.place, Coordinate(row.index)], [column]), totals[at])
+        row.carried = [total for each in totals for total in each]
+    return [window.finished(row.carried[at * count :][:count]) for at, window in enumerate(windows)]
 
 
 def totals_of_rows(context: Context, first: Place, axis: int, lanes: int, rows: int) -> dict[Expr, Value]:
