@@ -14,6 +14,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from tosa_core.graph.nodes import Shape
+from tosa_core.host.aligned import aligned
 from tosa_core.ir.kernel import Kernel
 from tosa_core.ir.matrix_product import MatrixProduct
 from tosa_core.ir.program import Program, Step
@@ -22,6 +23,7 @@ from tosa_core.ir.views import POSITIONS, Buffer, View, contiguous_strides
 from tosa_core.transforms.tiling import local_region
 
 LONGEST_CHAIN = 24  # kernels looked at, those that move ahead of it included
+LONG_ROW_BYTES = 1024
 
 
 class BlockLimits(NamedTuple):
@@ -167,7 +169,9 @@ def _regions(chain: _Chain, limits: BlockLimits) -> list[Region]:
 
     def region(start: int, blocks: int, length: int) -> Region:
         def in_blocks(view: View) -> View:
-            part = view.along(len(outer), 0 if view.buffer in chain.local else start, blocks * length)
+            is_local = view.buffer in chain.local
+            view = _with_aligned_rows(view, chain.sides) if is_local else view
+            part = view.along(len(outer), 0 if is_local else start, blocks * length)
             return part.split(len(outer), blocks, length)
 
         tiles = (*outer, blocks)
@@ -176,3 +180,10 @@ def _regions(chain: _Chain, limits: BlockLimits) -> list[Region]:
 
     left = side % rows
     return [region(0, side // rows, rows), *([region(side - left, 1, left)] if left else [])]
+
+
+def _with_aligned_rows(view: View, sides: Shape) -> View:
+    """A vector that lies across two cache lines takes twice as long, so a local buffer's long rows start at lines."""
+    item, width = view.buffer.dtype.itemsize, view.buffer.size // math.prod(sides)
+    pitch = width if width * item < LONG_ROW_BYTES else aligned(width * item) // item
+    return view._replace(strides=(*(each * pitch for each in contiguous_strides(sides)), *view.strides[len(sides) :]))
