@@ -45,9 +45,16 @@ def test_a_dot_product_is_bounded_by_its_magnitudes_and_length():
 
 
 def test_many_dot_products_must_also_err_little_on_average():
-    x, unit = np.tile([1000.0, -1000.0, 0.0, 0.0], (1000, 1)), 2000 * EPSILON / 2
-    assert accepts(lambda b, x: b.reduce_sum(x, axis=1), "fp32", x, np.full((1000, 1), 2.5 * unit))
-    assert not accepts(lambda b, x: b.reduce_sum(x, axis=1), "fp32", x, np.full((1000, 1), 2.6 * unit))
+    small = np.arange(1000).reshape(-1, 1) * 2.0**-30
+    x, unit = np.array([1000.0, -1000.0, 0.0, 0.0]) + small * [0, 0, 1, 0], 2000 * EPSILON / 2
+    assert accepts(lambda b, x: b.reduce_sum(x, axis=1), "fp32", x, small + 2.5 * unit)
+    assert not accepts(lambda b, x: b.reduce_sum(x, axis=1), "fp32", x, small + 2.6 * unit)
+
+
+def test_one_sum_that_is_repeated_has_no_average_to_keep():
+    x = np.full((1000, 370), 0.82962996, np.float32) ** 2
+    in_order = np.cumsum(x, 1)[:, -1:]  # its rounding errors all lean one way
+    assert accepts(lambda b, x: b.reduce_sum(x, axis=1), "fp32", x, in_order)
 
 
 def test_subnormals_may_be_flushed_before_or_after():

@@ -44,6 +44,40 @@ def after_relu(b):
     return b.conv2d(x, weights(x, 32, 3, 3, 16), rng.integers(-999, 999, 32), pad=1, input_zp=-128)
 
 
+def mostly_zero(b, *shape):
+    return b.table(image(b, "int8", *shape), np.where(np.arange(256) % 23, -100, np.arange(256) // 2))
+
+
+def sparse_convolution(b):
+    x = mostly_zero(b, 1, 4, 8, 64)
+    return b.conv2d(x, weights(x, 64, 3, 3, 64), rng.integers(-999, 999, 64), pad=1, input_zp=-100)
+
+
+def sparse_attention(b):
+    return b.reshape(b.matmul(mostly_zero(b, 2, 16, 301), image(b, "int8", 2, 301, 32), -100, 3), SHAPE)
+
+
+def one_row(dtype):
+    def make(b):
+        x = image(b, dtype, 1, 1, 1, 80)
+        return b.reshape(b.conv2d(x, weights(x, 1024, 1, 1, 80), rng.integers(-9, 9, 1024)), SHAPE)
+
+    return make
+
+
+def large_depthwise(b):
+    x = image(b, "fp32")
+    return b.depthwise_conv2d(x, weights(x, 5, 4, 32, 1), pad=(2, 2, 1, 2))
+
+
+def upsampled(dtype):
+    def make(b):
+        x = image(b, dtype, 1, 2, 4, 16)
+        return b.transpose_conv2d(x, weights(x, 32, 2, 2, 16), rng.integers(-9, 9, 32), stride=2)
+
+    return make
+
+
 def time_steps(dtype):
     def make(b):
         x = image(b, dtype, 1, 4, 8, 16)
@@ -276,7 +310,7 @@ EPILOGUES = {
     "mask": (lambda b, y: masked(b, rescaled(b, y)), masked),
     "residual": (
         lambda b, y: b.rescale(b.add(widened(b, rescaled(b, y)), widened(b, image(b, "int8", *y.shape))), scale=0.002),
-        lambda b, y: b.add(y, image(b, "fp32")),
+        lambda b, y: b.add(y, image(b, "fp32", *y.shape)),
     ),
     "require": (
         lambda b, y: b.add(with_constants(b, y), image(b, "int32", *y.shape)),
@@ -307,6 +341,7 @@ INT8, FP32, POINTWISE = convolution("int8"), convolution("fp32"), convolution("i
 # For each path: where it runs, the layer that invites it, and any other paths that must be forced with it.
 CASES = {
     FastPath.FUSION: [("numpy", INT8), ("numpy", FP32)],
+    FastPath.FUSED_PARTS: [("jit", upsampled("int8")), ("numpy", upsampled("fp32")), ("cuda", upsampled("int8"))],
     FastPath.PLACEMENT: [("numpy", padded)],
     FastPath.LINE_FIT: [("jit", rescaled_twice)],
     FastPath.TABLE: [("jit", cube)],
@@ -332,6 +367,11 @@ CASES = {
         ("x86", FP32, FastPath.SHARED_TAPS),
         ("x86", after_relu, FastPath.SHARED_TAPS),
     ],
+    FastPath.SKIPPED_STEPS: [("jit", sparse_attention), ("avx2", sparse_attention), ("i8mm", sparse_attention)],
+    FastPath.SPARSE_ROWS: [("vpdpbusd", sparse_convolution)],
+    FastPath.SEVERAL_STREAMS: [("jit", one_row("int8")), ("jit", one_row("fp32")), ("avx2", one_row("int8"))],
+    FastPath.WINDOW_ROWS: [("jit", large_depthwise)],
+    FastPath.STAGED_TRANSPOSE: [("jit", transposed(32, 32)), ("jit", transposed(256, 4))],
     FastPath.SHARED_TAPS: [("x86", INT8), ("x86", FP32), ("avx2", INT8)],
     FastPath.NARROW_WEIGHTS: [
         ("jit", narrow_product([0.5, -0.15625, 2.0**-30], "fp32")),
@@ -359,6 +399,7 @@ CASES = {
     FastPath.JOINED_EPILOGUE: [("jit", few_columns(6)), ("jit", few_columns(22)), ("avx2", few_columns(22))],
     FastPath.SEPARATE_EPILOGUE: [("jit", INT8), ("jit", row_sums("fp32"))],
     FastPath.FLOAT_RESCALE: [("jit", POINTWISE)],
+    FastPath.ONE_STEP_RESCALE: [("jit", INT8), ("jit", depthwise(1))],
     FastPath.SATURATION: [("jit", row_sums("int8"))],
     FastPath.PACK_ORDER: [("avx2", POINTWISE)],
     FastPath.BYTE_TABLE: [("jit", lookup), ("avx2", lookup)],
@@ -390,6 +431,8 @@ CASES = {
 }
 # Some apply only before an epilogue that narrows its result.
 FITTING_EPILOGUES = dict.fromkeys((FastPath.FLOAT_RESCALE, FastPath.SATURATION, FastPath.PACK_ORDER), 2)
+FITTING_EPILOGUES[FastPath.ONE_STEP_RESCALE] = 2
+FITTING_EPILOGUES[FastPath.FUSED_PARTS] = 5  # its other operands must be constants
 FITTING_EPILOGUES[FastPath.JOINED_EPILOGUE] = 4  # nor may it have checks, and AVX2 needs it only for narrow results
 # Some CPUs would choose it for these layers, and so take them away from the path under test.
 WITHOUT_WINOGRAD = {FastPath.WINOGRAD: False, FastPath.FLOAT_WINOGRAD: False}
@@ -404,15 +447,14 @@ def backend_for(where):
     if where in IMITATED:
         return JitBackend(imitation(IMITATED[where]))
     needs = {"x86": {"avx2"}, "avx2": {"avx2"}, "avx512": {"avx512bw"}, "vnni": {"avx512vnni", "avxvnni", "dotprod"}}
+    needs["vpdpbusd"] = {"avx512vnni", "avxvnni"}
     if where in needs and needs[where].isdisjoint(HOST.features):
         pytest.skip("this CPU lacks the path's instructions")
     if where == "cuda" and tosa_core.backends()["cupy"].available:
         return "cupy"
     if where == "cuda" and not (info := tosa_core.backends()["cupy-emulated"]).available:
         pytest.skip(f"cupy-emulated is unavailable: {info.reason}")
-    return {"x86": "jit", "avx512": "jit", "vnni": "jit", "avx2": JitBackend(AVX2), "cuda": "cupy-emulated"}.get(
-        where, where
-    )
+    return {"avx2": JitBackend(AVX2), "cuda": "cupy-emulated"}.get(where, "jit" if where in needs else where)
 
 
 def sample(graph, with_nan):

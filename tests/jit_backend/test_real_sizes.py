@@ -1,27 +1,18 @@
 """Fast paths at the sizes and on the CPUs for which they are chosen, with each one counted."""
 
-import dataclasses
 
 import ml_dtypes
 import numpy as np
 import pytest
 
 import tosa_core
-from tests.tools.machines import imitation
+from tests.tools.machines import HOST, WIDTHS, imitation
 from tosa_core import Builder
 from tosa_jit_backend import JitBackend
-from tosa_jit_backend.target import Machine
 
-HOST = Machine.host()
 DIRECT = {"winograd": False, "float_winograd": False}
 
 
-def without(*prefixes):
-    gone = frozenset(name for name in HOST.features if name.startswith(prefixes))
-    return dataclasses.replace(HOST, features=HOST.features - gone, absent=HOST.absent | gone)
-
-
-WIDTHS = list(dict.fromkeys([HOST, without("avx512vbmi"), without("avx512"), without("avx512", "avxvnni")]))
 on_each_width = pytest.mark.parametrize("machine", WIDTHS, ids=lambda machine: f"{len(machine.features)}-features")
 
 
@@ -151,3 +142,54 @@ def test_rows_that_do_not_fill_their_vectors_are_finished_together(machine, colu
         outputs += [b.conv2d(plain, rng.integers(-9, 9, (4, 3, 3, columns)), pad=1), b.rescale(total, scale=2e-6)]
     uses = uses_while_exact(b.build(*outputs), machine, rng)
     assert "joined_epilogue" in uses or columns % 8 == 0
+
+
+@on_each_width
+@pytest.mark.parametrize("dtype", ["int8", "fp32"])
+@pytest.mark.parametrize("rows", [1, 3])
+def test_few_rows_read_large_weights_from_several_places(machine, dtype, rows, rng):
+    b = Builder()
+    x = b.input("x", dtype, (rows, 1, 1, 577))
+    layers = (b.conv2d(x, rng.integers(-99, 99, (n, 1, 1, 577)), rng.integers(-99, 99, n)) for n in (512, 1000, 1500))
+    assert uses_while_exact(b.build(*layers), machine, rng)["several_streams"] >= 2
+
+
+@on_each_width
+@pytest.mark.parametrize(("taps", "stride"), [(5, 1), (7, 1), (7, 2), (13, 1)])
+def test_large_float_windows_go_row_by_row(machine, taps, stride, rng):
+    b = Builder()
+    x, weights = b.input("x", "fp32", (2, 15, 29, 40)), rng.integers(-9, 9, (taps, taps, 40, 1))
+    y = b.depthwise_conv2d(x, weights, rng.integers(-9, 9, 40), pad=taps // 2, stride=stride)
+    assert uses_while_exact(b.build(b.clamp(y, 0, 60)), machine, rng)["window_rows"] == 1
+
+
+@on_each_width
+@pytest.mark.parametrize(
+    ("dtype", "shape", "axes"),
+    [("fp32", (600, 512), (1, 0)), ("int8", (2, 72, 64, 64), (0, 2, 3, 1)), ("int16", (3, 1024, 200), (0, 2, 1))],
+)
+def test_rows_a_power_of_two_apart_are_transposed_through_a_buffer(machine, dtype, shape, axes, rng):
+    b = Builder()
+    y = b.transpose(b.input("x", dtype, shape), axes)
+    graph = b.build(b.select(rng.random(y.shape) < 0.9, y, 3))
+    assert uses_while_exact(graph, machine, rng)["staged_transpose"] == 1
+
+
+def test_a_rescale_joins_each_group_of_a_convolution_but_never_passes_a_fill(rng):
+    b = Builder()
+    x = b.input("x", "int8", (1, 20, 20, 64))
+    groups = (b.slice(x, (0, 0, 0, first), (1, 20, 20, 16)) for first in range(0, 64, 16))
+    sums = b.concat([b.conv2d(group, rng.integers(-127, 128, (16, 3, 3, 16)), pad=1) for group in groups], 3)
+    y = b.rescale(sums, scale=rng.uniform(1e-3, 2e-3, 64))
+    padded = b.pad(b.concat([b.bitwise_not(x), b.reverse(x, 1)], 3), (0, 0, 1, 1, 1, 1, 0, 0), 7)
+    sparse = b.rescale(b.transpose_conv2d(x, rng.integers(-9, 9, (16, 1, 1, 64)), np.arange(16), stride=2), scale=0.1)
+    assert uses_while_exact(b.build(y, padded, sparse), HOST, rng)["fused_parts"] >= 1
+
+
+@on_each_width
+def test_a_softmax_of_long_rows_is_one_region_from_its_maximum_on(machine, rng):
+    b = Builder()
+    x = b.input("x", "fp32", (333, 1001))
+    shifted = b.sub(x, b.reduce_max(x, 1))
+    graph = b.build(b.mul(shifted, b.reduce_sum(shifted, 1)))
+    assert uses_while_exact(graph, machine, rng)["row_blocks"] == 1

@@ -4,6 +4,7 @@ import dataclasses
 
 from tosa_jit_backend.target import Machine
 
+HOST = Machine.host()
 X86, ARM = "x86_64-unknown-linux-gnu", "aarch64-unknown-linux-gnu"
 AVX2 = {"avx", "avx2", "fma", "f16c"}
 AVX512 = AVX2 | {"avx512f", "avx512bw", "avx512dq", "avx512vl"}
@@ -37,3 +38,12 @@ class Imitation(Machine):
 
 def imitation(name):
     return Imitation(*dataclasses.astuple(Machine.host()), MACHINES[name][0])
+
+
+def without(*prefixes):
+    gone = frozenset(name for name in HOST.features if name.startswith(prefixes))
+    return dataclasses.replace(HOST, features=HOST.features - gone, absent=HOST.absent | gone)
+
+
+# This CPU, and what it is without each of its wider instruction sets.
+WIDTHS = list(dict.fromkeys([HOST, without("avx512vbmi"), without("avx512"), without("avx512", "avxvnni")]))

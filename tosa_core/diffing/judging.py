@@ -222,7 +222,8 @@ class Judge:
                     comparison = comparison.or_else(_compared(actual, other[place], tensor))
         elif rule.mean_square and actual.size >= MEAN_SQUARE_RESULTS:
             shares = np.nan_to_num(((comparison.actual - comparison.expected) / rule.above) ** 2, posinf=0)
-            if shares.mean() > rule.mean_square:
+            # It is a limit on a statistic, and a sum that is repeated is still only one sample.
+            if shares.mean() > rule.mean_square and np.unique(comparison.expected).size >= MEAN_SQUARE_RESULTS:
                 bound = rule.above * rule.mean_square**0.5
                 comparison = _compared(actual, rule._replace(below=bound, above=bound), tensor)
                 text = "the dot-product bound on the mean square error"

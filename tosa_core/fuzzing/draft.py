@@ -70,6 +70,7 @@ class Draft:
         self.in_subgraph = False
         self._free: dict[Tensor, float] = {}  # the inputs that other samples may change, with the spread of each
         self._sizes: dict[Tensor, Size] = {}
+        self._floors: dict[Tensor, int] = {}  # the zero points of rectified tensors
         self._special_floats = self.chance(0.25)
 
     def chance(self, probability: float) -> bool:
@@ -123,6 +124,18 @@ class Draft:
             return 0
         value = self.pick(0, -128, 127, self.between(-128, 127), self.between(-8, 8))
         return self.supply(np.array([value], np.int8), dtype, 0.05)
+
+    def zero_point_of(self, x: Tensor) -> Tensor | int:
+        return self._floors[x] if x in self._floors else self.zero_point(x.dtype)
+
+    def rectified(self, x: Tensor) -> Tensor:
+        """An int8 tensor as a ReLU or a softmax leaves it: never below its zero point, and often at it."""
+        floor = self.pick(-128, -128, self.between(-128, 100))
+        entries = self.values(DType.INT8, (256,), floor, 127)
+        entries[self.random.sample(range(256), self.pick(64, 200, 240, 254))] = floor
+        result: Tensor = self.b.table(x, entries)
+        self._floors[result] = floor
+        return result
 
     def size(self, x: Tensor) -> Size:
         whole = -x.dtype.limits[0] if x.dtype.is_integer else 1

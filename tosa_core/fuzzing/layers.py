@@ -107,6 +107,20 @@ def _inverted_residual(draft: Draft, dtype: DType) -> Tensor:
     return _with_residual(draft, x, _convolved(draft, mixed, 1, 1, x.shape[-1]))
 
 
+def _after_relu(draft: Draft, dtype: DType) -> Tensor:
+    """The last layers of a network, or attention's weights and values, whose zeros can be skipped."""
+    if dtype is not DType.INT8:
+        raise Unsuitable
+    if draft.chance(0.35):
+        heads, length = draft.pick(1, 3), draft.pick(256, 258, 500, 777, 1024)
+        weights = draft.rectified(_input(draft, dtype, (heads, draft.pick(*_TOKENS[:-4]), length)))
+        values = draft.fresh(dtype, (heads, length, draft.pick(26, 32, 64, 128)), 1)
+        return windows.matrix_product(draft, "MATMUL", weights, values.shape[-1], values)
+    shape = (draft.pick(1, 1, 2), *(draft.pick(6, 7, 7, 13, 14, 19) for _ in range(2)), draft.pick(*_WIDTHS[1:11]))
+    x = draft.rectified(_input(draft, dtype, shape))
+    return _convolved(draft, x, draft.pick(1, 3, 3), draft.pick(1, 1, 2), draft.pick(128, 256, 384, 512))
+
+
 def _linear(draft: Draft, dtype: DType) -> Tensor:
     return windows.matrix_product(draft, draft.pick("MATMUL", "MATMUL_T"), _tokens(draft, dtype), draft.pick(*_WIDTHS))
 
@@ -191,6 +205,7 @@ _BLOCKS: list[tuple[float, Callable[[Draft, DType], Tensor]]] = [
     (1, _stem),
     (1.5, _residual_block),
     (1.5, _inverted_residual),
+    (1.5, _after_relu),
     (2, _linear),
     (1, _pointwise),
     (1, _feed_forward),

@@ -75,7 +75,7 @@ def convolution(draft: Draft, kind: str, x: Tensor, taps: Window | None = None, 
     draft.afford(shape, math.prod(x.shape[:-1]))
     weight, bias_type = draft.fresh(weight_type, shape, 0.1, (math.prod(kernel) * depth) ** -0.5), DType[out.upper()]
     bias_values = draft.values(bias_type, (draft.pick(channels, channels, 1),), -20_000, 20_000)
-    zero_points = draft.zero_point(x.dtype), draft.zero_point(weight.dtype) if draft.chance(0.4) else 0
+    zero_points = draft.zero_point_of(x), draft.zero_point(weight.dtype) if draft.chance(0.4) else 0
     bias = draft.supply(bias_values, bias_type, 0.1)
     local_bound = draft.wanted(kind, "local_bound", draft.rarely(0.1))
     y = draft.b.operator(kind, x, weight, bias, *zero_points, acc_type=acc_type, local_bound=local_bound, **geometry)
@@ -97,7 +97,7 @@ def matrix_product(draft: Draft, kind: str, x: Tensor, width: int = 0, other: Te
         shape = (*batch, depth, width) if kind == "MATMUL" else (*batch, width, depth)
         other = draft.fresh(other_type, shape, 0.3, depth**-0.5)
     other_zero = draft.zero_point(other.dtype) if draft.chance(0.6) else 0
-    y = draft.b.operator(kind, x, other, draft.zero_point(x.dtype), other_zero, out=out)
+    y = draft.b.operator(kind, x, other, draft.zero_point_of(x), other_zero, out=out)
     return _sum_of_products(draft, y, x, depth)
 
 

@@ -257,7 +257,9 @@ def _best_vectors(kernel: Kernel, nodes: list[Expr], machine: Machine, compilati
         most = max(most, machine.vector_bytes // 2)
     ordered = any(node.op == "running_sum" for node in nodes)
     axes = [*range(rank), *([len(sides) - 1] if kernel.reduced and not ordered else [])]
-    options = [LoopSchedule(kernel, axis, vector_lanes(sides[axis], most, whole), list(range(rank))) for axis in axes[::-1]]
+    options = [
+        LoopSchedule(kernel, axis, vector_lanes(sides[axis], most, whole), list(range(rank))) for axis in axes[::-1]
+    ]
     if not kernel.reduced and compilation.wants(FastPath.INTERLEAVED_STORE):
         for short in (axis for axis in range(rank) if 1 < sides[axis] <= SHUFFLED_STRIDE):
             options += [o._replace(unrolled=short, copies=sides[short]) for o in options[:rank] if o.axis != short]

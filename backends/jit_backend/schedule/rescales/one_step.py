@@ -77,7 +77,8 @@ def _multiples_near(target: Array, step: Array, modulus: Array, tolerance: Array
     earlier_multiple, multiple = np.zeros(target.shape), np.ones(target.shape)
     while (is_open := (np.abs(left) > tolerance) & (tolerance > 0) & (remainder != 0)).any():
         divisor = np.where(is_open, remainder, np.inf)
-        times, quotient = np.rint(left / divisor), np.rint(before / divisor)
+        enough = np.ceil((np.abs(left) - tolerance) / np.abs(divisor))
+        times, quotient = np.rint(left / divisor).clip(-enough, enough), np.rint(before / divisor)
         left, found = left - times * remainder, found + times * multiple
         before, remainder = remainder, (before - quotient * remainder) * is_open
         earlier_multiple, multiple = multiple, earlier_multiple - quotient * multiple
