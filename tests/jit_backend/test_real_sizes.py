@@ -1,6 +1,5 @@
 """Fast paths at the sizes and on the CPUs for which they are chosen, with each one counted."""
 
-
 import ml_dtypes
 import numpy as np
 import pytest

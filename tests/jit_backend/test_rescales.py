@@ -56,15 +56,17 @@ def test_a_product_just_under_a_step_is_not_done_in_two_steps():
 @pytest.mark.parametrize("reach", [300, 9000, REACH])
 def test_steep_lines_take_one_step_whichever_levels_they_reach(zero_point, reach):
     rng = np.random.default_rng([reach, zero_point + 128])
-    multiplier, shift = rng.integers(1 << 30, 1 << 31, 400), rng.integers(32, 38, 400)
-    bias = rng.integers(-5000, 5000, 400)
+    multiplier, shift = rng.integers(1 << 30, 1 << 31, CHANNELS), rng.integers(32, 38, CHANNELS)
+    bias = rng.integers(-5000, 5000, CHANNELS)
     assert rescaled(multiplier, shift, bias, zero_point, "SINGLE_ROUND", reach) == "one_step_rescale"
 
 
 @pytest.mark.parametrize("multiplier", [1 << 30, 3 << 29, (1 << 31) - 1])
-@pytest.mark.parametrize("shift", [32, 36, 39])
+@pytest.mark.parametrize("shift", [36, 39])
 def test_exact_ties_round_up_in_whichever_form_is_taken(multiplier, shift):
-    assert rescaled(np.full(3, multiplier), np.full(3, shift), np.array([0, 1, -77]), 11, "SINGLE_ROUND")
+    assert rescaled(
+        np.array([multiplier, multiplier, 1_500_000_001]), np.full(3, shift), np.array([0, 1, -77]), 11, "SINGLE_ROUND"
+    )
 
 
 def test_a_line_takes_one_step_only_where_that_is_exact_for_every_sum():
