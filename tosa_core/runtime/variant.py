@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import itertools
 from collections.abc import Container, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -83,7 +84,7 @@ class Variant:
         if len(named) == 1:  # a third of the time
             (name,) = named
             return ({name: row} for row in next(rows))
-        return (dict(zip(named, each, strict=True)) for each in zip(*rows, strict=True))
+        return map(dict, map(zip, itertools.repeat(tuple(named)), zip(*rows, strict=True)))
 
     def prepare(self) -> None:
         if not self.is_prepared:

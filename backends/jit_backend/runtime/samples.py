@@ -15,10 +15,9 @@ from tosa_jit_backend.runtime.driver import BUDGET, driver, workers
 from tosa_jit_backend.runtime.instance import Instance
 from tosa_jit_backend.runtime.plan import Plan
 from tosa_jit_backend.runtime.shortcut import port_table
-from tosa_jit_backend.runtime.structures import CACHE_LINES, DriverStep, Run, SampleRunner, StepKind
+from tosa_jit_backend.runtime.structures import CACHE_LINES, DriverStep, Run, SampleRunner, Samples, StepKind
 
 CHUNKS_A_THREAD = 4
-LARGEST_STACKED_BYTES = 4 << 10  # a larger array takes longer to copy than to ask for its address
 
 
 class SampleThreads:
@@ -42,13 +41,14 @@ class SampleThreads:
         """None if a sample failed, or ran so long that Python must look for Ctrl-C."""
         results = [np.empty((count, *each.shape), each.dtype) for each in self._instances[0].outputs]
         arrays = [*map(_contiguous, columns), *results]
-        tables = np.array([_addresses(each) for each in arrays], np.int64)
-        addresses = np.array(_addresses(tables), np.int64)
+        held = [each if isinstance(each, np.ndarray) else np.fromiter(map(id, each), np.intp) for each in arrays]
+        places = (Samples(table.ctypes.data, table is each) for table, each in zip(held, arrays, strict=True))
+        operands = (Samples * len(arrays))(*places)
         chunks = min(count, self._threads * CHUNKS_A_THREAD)
         samples = DriverStep(
             kind=StepKind.CALL,
             function=self._driver.library.address("run_samples"),
-            operands=addresses.ctypes.data,
+            operands=ctypes.addressof(operands),
             extent=count,
             chunks=chunks - (chunks % self._threads if chunks > self._threads else 0),
             scratch=ctypes.addressof(self._runners),
@@ -61,12 +61,4 @@ class SampleThreads:
 
 
 def _contiguous(column: Column) -> Column:
-    if isinstance(column, np.ndarray) or column[0].nbytes <= LARGEST_STACKED_BYTES:
-        return np.ascontiguousarray(column)
-    return list(map(np.ascontiguousarray, column))
-
-
-def _addresses(column: Column) -> Array | list[int]:
-    if isinstance(column, np.ndarray):
-        return np.arange(len(column)) * (column.nbytes // len(column)) + column.ctypes.data
-    return [each.ctypes.data for each in column]
+    return np.ascontiguousarray(column) if isinstance(column, np.ndarray) else list(map(np.ascontiguousarray, column))

@@ -103,6 +103,12 @@ class SampleRunner(ctypes.Structure):
     _fields_ = (("run", c_void_p), ("inputs", c_void_p), ("outputs", c_void_p))
 
 
+class Samples(ctypes.Structure):
+    """Where one input or output of each sample is: in the rows of a stack, or in the arrays of a table."""
+
+    _fields_ = (("first", c_void_p), ("is_stack", c_int64))
+
+
 class _Source(string.Template):
     idpattern = r"[\w.]+"
 
@@ -112,7 +118,7 @@ def filled_in(source: str, **others: object) -> str:
     names: dict[str, object] = {"CACHE_LINES": CACHE_LINES, "REFERENCE_COUNT_BYTES": REFERENCE_COUNT_BYTES, **others}
     for kind in (StepKind, Outcome):
         names |= {f"{kind.__name__}.{member.name}": member.value for member in kind}
-    for structure in (DriverStep, Run, Queue, Pool, Port, Shortcut, SampleRunner):
+    for structure in (DriverStep, Run, Queue, Pool, Port, Shortcut, SampleRunner, Samples):
         fields = structure._fields_
         names[structure.__name__] = "{" + ", ".join("ptr" if each[1] is c_void_p else "i64" for each in fields) + "}"
         names |= {f"{structure.__name__}.{each[0]}": number for number, each in enumerate(fields)}
