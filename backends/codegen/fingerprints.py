@@ -48,7 +48,8 @@ def of_packages(*names: str) -> str | None:
 
     None if the files may not be the code that is running: they are in an archive, or have changed since the import.
     """
-    folders = tuple(importlib.import_module(name).__path__[0] for name in names)
+    parts = (name.split(".") for name in names)
+    folders = tuple(str(Path(importlib.import_module(top).__path__[0], *inner)) for top, *inner in parts)
     try:
         digest = _contents(folders)
         is_settled = all(map(sources.is_unchanged, folders))

@@ -12,6 +12,7 @@ import numpy as np
 from tosa_codegen import cache, fingerprints
 from tosa_core.contract.host_memory import Layout
 from tosa_core.host.aligned import SLACK, aligned
+from tosa_core.host.collector import collector_paused
 from tosa_core.plugin import Array, Graph, Options
 from tosa_jit_backend.llvm.compiler import Compiler
 from tosa_jit_backend.runtime.driver import driver_source
@@ -19,7 +20,9 @@ from tosa_jit_backend.runtime.plan import Plan, Row, copy_with_slack
 from tosa_jit_backend.runtime.structures import REFERENCE_COUNT_BYTES
 from tosa_jit_backend.target import Machine
 
-PACKAGES = ("tosa_core", "tosa_codegen", "tosa_jit_backend")
+# All the code that decides a plan, once the graph is given. An import contract holds the planner to it.
+_CORE_FOLDERS = "contract", "graph", "host", "ir", "lowering", "ops", "transforms"
+PACKAGES = (*(f"tosa_core.{name}" for name in _CORE_FOLDERS), "tosa_codegen", "tosa_jit_backend")
 # These are applied as a plan is loaded or run. Any other option is part of its key.
 _LATE_OPTIONS = ("max_memory", "max_loop_trips", "device", "noisy_scratch", "shared_constants")
 _LENGTH_BYTES = 8
@@ -30,7 +33,7 @@ def plan_for(graph: Graph, options: Options, machine: Machine) -> Plan:
     key = _key(graph, options, machine)
     if key and (stored := cache.read(key)) is not None:
         return _sharing(_decoded(stored), options, copy_with_slack)  # a view would keep the whole entry alive
-    with Compiler(machine) as compiler:
+    with collector_paused(), Compiler(machine) as compiler:
         compiler.add_object(driver_source(machine))  # LLVM starts up, and compiles this, during the import
         from tosa_jit_backend.planner import make_plan
 

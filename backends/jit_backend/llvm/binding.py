@@ -41,8 +41,8 @@ def _initialize(triple: str) -> None:
 
 
 def parse(source: str, machine: Machine, context: Any = None) -> Any:
-    module = binding.parse_assembly(source, context or binding.create_context())
-    module.triple = machine.triple
+    text = f'target triple = "{machine.triple}"\n{source}'
+    module = binding.parse_assembly(text, context or binding.create_context())
     module.verify()
     return module
 

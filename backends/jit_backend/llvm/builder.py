@@ -224,9 +224,6 @@ class Function:
         start, self.scratch_bytes = self.scratch_bytes, self.scratch_bytes + aligned(size)
         return self.moved(Value("%scratch", "ptr"), start)
 
-    def operand(self, slot: int) -> Value:
-        return self.load(self.moved(Value("%operands", "ptr"), 8 * slot), "ptr")
-
     def run(self, symbol: str, operands: Value, tasks: int, scratch: Value, earlier_checks: int) -> None:
         """Calls another kernel on all its tasks, and returns if it fails."""
         status = Value(f"%v{next(self._numbers)}", "i32", 0, len(self._scopes) - 1)

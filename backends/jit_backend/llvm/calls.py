@@ -6,10 +6,21 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from tosa_core.ir import Buffer
-from tosa_jit_backend.llvm.builder import Function
+from tosa_jit_backend.llvm.builder import Function, Value
 
 PARAMETERS = "ptr %operands, i64 %begin, i64 %end, ptr noalias align 64 %scratch"
 Operand = tuple[Buffer, int]  # a buffer, and an element of it to point at
+
+
+class Operands:
+    """The pointers that a function is called with, in the order in which it first needs them."""
+
+    def __init__(self, fn: Function) -> None:
+        self._fn, self.slots = fn, dict[Operand, int]()
+
+    def pointer(self, buffer: Buffer, element: int = 0) -> Value:
+        slot = self.slots.setdefault((buffer, element), len(self.slots))
+        return self._fn.load(self._fn.moved(Value("%operands", "ptr"), 8 * slot), "ptr")
 
 
 class Call(NamedTuple):

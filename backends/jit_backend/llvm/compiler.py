@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from tosa_jit_backend.llvm.calls import Call
 
 # Of text. A smaller batch costs more to set up, and a larger one leaves more to wait for at the end.
-BATCH_BYTES = 20_000
+BATCH_BYTES = 60_000
 
 
 class Compiler:

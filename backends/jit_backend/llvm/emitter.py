@@ -45,6 +45,6 @@ def emit(schedule: Schedule, machine: Machine, compilation: Compilation) -> Call
     aliases = schedule.aliases if isinstance(schedule, LoopSchedule) else {}
     operands = [
         (own := aliases.get(buffer, buffer), element * buffer.dtype.itemsize // own.dtype.itemsize)
-        for buffer, element in context.operands
+        for buffer, element in context.operands.slots
     ]
     return Call.of(context.fn, operands, tasks, cost, kernel.label)

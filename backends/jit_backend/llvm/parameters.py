@@ -8,6 +8,7 @@ import numpy as np
 
 from tosa_core.ir import Buffer, Compilation, Expr, FastPath, Kind
 from tosa_jit_backend.llvm.builder import ELEMENTS, Function, Value, literal
+from tosa_jit_backend.llvm.calls import Operands
 
 # By primitive, the arguments whose values make no difference to the instructions.
 PLAIN_ARGUMENTS = {"add": (1,), "mul": (1,), "fma": (1, 2), "scale": (1, 2)}
@@ -24,10 +25,8 @@ def _plain_arguments(node: Expr) -> tuple[int, ...]:
 
 
 class Parameters:
-    def __init__(
-        self, fn: Function, nodes: Sequence[Expr], address: Callable[[Buffer], Value], compilation: Compilation
-    ) -> None:
-        self._fn, self._address, self._buffer = fn, address, Buffer(SLOT, 0)
+    def __init__(self, fn: Function, nodes: Sequence[Expr], operands: Operands, compilation: Compilation) -> None:
+        self._fn, self._operands, self._buffer = fn, operands, Buffer(SLOT, 0)
         self._values: dict[Hashable, Value] = {}
         self._bytes = b""
         # A float kernel's constants are mostly the same in every layer.
@@ -45,7 +44,9 @@ class Parameters:
         purpose = purpose, element, repr(number)
         if purpose not in self._values:
             fn, dtype = self._fn, {"float": np.float32, "double": np.float64}.get(element, np.int64)
-            self._values[purpose] = fn.load(fn.moved(self._address(self._buffer), len(self._bytes)), element, 1)
+            self._values[purpose] = fn.load(
+                fn.moved(self._operands.pointer(self._buffer), len(self._bytes)), element, 1
+            )
             self._bytes += np.array(number, dtype).tobytes().ljust(SLOT.itemsize, b"\0")
             self._buffer.size, self._buffer.data = len(self._values), np.frombuffer(self._bytes, SLOT)
         return self._values[purpose]

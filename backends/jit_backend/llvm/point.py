@@ -11,7 +11,7 @@ from tosa_core.ir import POSITIONS, Buffer, Compilation, Expr, FastPath, Kernel,
 from tosa_core.plugin import Shape
 from tosa_jit_backend.llvm.arithmetic import Arithmetic, resized, widened
 from tosa_jit_backend.llvm.builder import Function, Value, literal, vector_literal
-from tosa_jit_backend.llvm.calls import Operand
+from tosa_jit_backend.llvm.calls import Operands
 from tosa_jit_backend.llvm.lookups import LANES, ByteTable, WordTable
 from tosa_jit_backend.llvm.parameters import Parameters
 from tosa_jit_backend.schedule.element_widths import least_bits
@@ -56,18 +56,15 @@ class Context:
 
     def __init__(self, kernel: Kernel, machine: Machine, compilation: Compilation) -> None:
         self.kernel, self.machine, self.fn, self.compilation = kernel, machine, Function(), compilation
-        self.operands: dict[Operand, int] = {}  # with their places in the call
+        self.operands = Operands(self.fn)
         self._pointers: dict[tuple[Buffer, Shape, tuple[Value, ...]], Value] = {}
         self._bases: dict[tuple[Buffer, Shape], int] = {}
         self._tables: dict[Expr, tuple[ByteTable | WordTable, Value] | None] = {}
         self._in_scratch: dict[Buffer, Value] = {}
         self.nodes = kernel.nodes()
         self.least_bits = least_bits(self.nodes)
-        self.parameters = Parameters(self.fn, self.nodes, lambda buffer: self._operand(buffer, 0), compilation)
+        self.parameters = Parameters(self.fn, self.nodes, self.operands, compilation)
         self.arithmetic = Arithmetic(self.fn, machine, self.least_bits, self.parameters.number)
-
-    def _operand(self, buffer: Buffer, element: int) -> Value:
-        return self.fn.operand(self.operands.setdefault((buffer, element), len(self.operands)))
 
     def keep_in_scratch(self, buffer: Buffer) -> None:
         """For a temporary that each thread has to itself. Its views must start at its first element."""
@@ -107,7 +104,7 @@ class Context:
         base = self._bases.setdefault((view.buffer, view.strides), view.offset)
         key = view.buffer, view.strides, variables
         if key not in self._pointers:
-            pointer = self._in_scratch.get(view.buffer) or self._operand(view.buffer, base)
+            pointer = self._in_scratch.get(view.buffer) or self.operands.pointer(view.buffer, base)
             self._pointers[key] = functools.reduce(fn.moved, self.terms(strides, variables, item), pointer)
         return self._pointers[key], (constant - base) * item
 

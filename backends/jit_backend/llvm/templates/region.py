@@ -7,12 +7,13 @@ from collections.abc import Sequence
 
 from tosa_core.ir import Region, TileStage, place_locals
 from tosa_jit_backend.llvm.builder import Function
-from tosa_jit_backend.llvm.calls import Call, Operand
+from tosa_jit_backend.llvm.calls import Call, Operands
 from tosa_jit_backend.llvm.nest import task_count, tasks
 
 
 def region_call(region: Region, stages: Sequence[tuple[TileStage, Call]]) -> Call:
-    fn, operands, places = Function(), dict[Operand, int](), place_locals(region)
+    fn, places = Function(), place_locals(region)
+    operands = Operands(fn)
     local, shared = fn.scratch(places.size), fn.scratch(max(call.scratch_bytes for _, call in stages))
     table, checks = fn.scratch(8 * max(len(call.operands) for _, call in stages)), 0
     with tasks(fn, region.tiles) as indices:
@@ -23,7 +24,7 @@ def region_call(region: Region, stages: Sequence[tuple[TileStage, Call]]) -> Cal
                     pointer = fn.moved(local, places.offsets[buffer] + offset * item)
                 else:
                     origin, moves = stage.windows.get(buffer, (buffer, ()))
-                    pointer = fn.operand(operands.setdefault((origin, offset), len(operands)))
+                    pointer = operands.pointer(origin, offset)
                     for index, move in zip(indices, moves, strict=False):
                         pointer = fn.indexed(pointer, index, move * item)
                 fn.store(fn.moved(table, 8 * slot), pointer)
@@ -31,4 +32,4 @@ def region_call(region: Region, stages: Sequence[tuple[TileStage, Call]]) -> Cal
             fn.run(call.symbol, table, call.tasks, shared, checks)
             checks += len(stage.kernel.checks)
     cost = math.prod(region.tiles) * sum(call.cost for _, call in stages)
-    return Call.of(fn, list(operands), task_count(region.tiles), cost, region.label)
+    return Call.of(fn, list(operands.slots), task_count(region.tiles), cost, region.label)

@@ -27,6 +27,8 @@ MIDDLE, MIDDLE_BITS, HALF_RANGE = 3 << 22, 0x4B400000, 1 << 22  # of the floats 
 LARGEST_BITS = 0x7F000000
 # In units of 2**-shift. It covers the rounding of the windows, which are found in float32, and keeps clear of ties.
 MARGIN = 1 << 11
+# A channel's chance of having no window grows with the square of its run past the first, as measured.
+SURE_RUN, HOPELESS_RUN, MOST_EXPECTED_FAILURES = 400, 5000, 4
 SHORTEST_SHIFT = 32  # a steeper line could take the constant term below zero
 
 
@@ -39,6 +41,9 @@ def in_one_step(line: Line) -> Expr | None:
     first = np.maximum(line.least, line.lowest + 1)
     origin, shortfall = np.divmod((first << shift) - line.addend - 1, multiplier)
     run = 2.0**shift / multiplier  # of x, for each level
+    spans = run * (np.minimum(line.most + 2 - first, LEVELS) / LEVELS) ** 2
+    if np.square(np.maximum(spans - SURE_RUN, 0) / HOPELESS_RUN).clip(0, 0.5).sum() > MOST_EXPECTED_FAILURES:
+        return None  # without the cost of the search
     slopes = np.stack([(multiplier >> LOW_BITS) + side << LOW_BITS for side in (0, 1)])
     lowest, highest = _windows(line, first, slopes - multiplier, run)
     # At the origin, the new line must fall short of that level by about the middle of the window.
