@@ -12,7 +12,6 @@ import numpy as np
 from tosa_codegen import cache, fingerprints
 from tosa_core.contract.host_memory import Layout
 from tosa_core.host.aligned import SLACK, aligned
-from tosa_core.host.collector import collector_paused
 from tosa_core.plugin import Array, Graph, Options
 from tosa_jit_backend.llvm.compiler import Compiler
 from tosa_jit_backend.runtime.driver import driver_source
@@ -33,7 +32,7 @@ def plan_for(graph: Graph, options: Options, machine: Machine) -> Plan:
     key = _key(graph, options, machine)
     if key and (stored := cache.read(key)) is not None:
         return _sharing(_decoded(stored), options, copy_with_slack)  # a view would keep the whole entry alive
-    with collector_paused(), Compiler(machine) as compiler:
+    with Compiler(machine) as compiler:
         compiler.add_object(driver_source(machine))  # LLVM starts up, and compiles this, during the import
         from tosa_jit_backend.planner import make_plan
 
