@@ -41,15 +41,15 @@ LAYERS = {
 }
 
 
-@pytest.mark.parametrize("threads", [1, 2])
+@pytest.mark.parametrize(("machine", "threads"), [(WIDTHS[0], 1), *((each, 2) for each in WIDTHS)])
 @pytest.mark.parametrize("name", LAYERS)
-def test_deep_layers_after_a_relu_list_their_nonzero_inputs(name, threads):
+def test_deep_layers_after_a_relu_list_their_nonzero_inputs(name, machine, threads):
     (shape, columns, taps, stride), rng, b = LAYERS[name], np.random.default_rng(0), Builder()
     weights, bias = rng.integers(-128, 128, (columns, taps, taps, shape[-1])), rng.integers(-9999, 9999, columns)
     y = b.conv2d(rectified(b, *shape), weights, bias, pad=taps // 2, stride=stride, input_zp=ZERO)
     graph = b.build(b.rescale(y, scale=rng.uniform(1e-4, 2e-3, columns)))
-    uses = uses_at_every_density(graph, WIDTHS[0], threads, fast_paths={"winograd": False})
-    assert ("sparse_rows" in uses) == (WIDTHS[0].compresses_bytes and WIDTHS[0].dots()[0].group == 4)
+    uses = uses_at_every_density(graph, machine, threads, fast_paths={"winograd": False})
+    assert ("sparse_rows" in uses) == (machine.dots()[0].left == np.uint8 and (machine.compresses_bytes or taps > 1))
 
 
 @pytest.mark.parametrize("machine", MACHINES, ids=range(len(MACHINES)))

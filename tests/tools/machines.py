@@ -28,6 +28,7 @@ class Imitation(Machine):
     vector_bytes = property(lambda self: self.model.vector_bytes)
     registers = property(lambda self: self.model.registers)
     byte_sums = None
+    compresses_bytes = property(lambda self: not self.is_x86)  # the other way needs an x86 shuffle
 
     def pack(self, name):
         return None

@@ -11,7 +11,7 @@ from tosa_jit_backend.llvm.builder import Value, literal
 from tosa_jit_backend.llvm.nest import digits, task_count, tasks
 from tosa_jit_backend.llvm.point import Context, Coordinate, Place
 from tosa_jit_backend.llvm.templates.matrix import Block, MatrixTemplate
-from tosa_jit_backend.llvm.templates.sparse_lists import Ahead, Lists, Rows
+from tosa_jit_backend.llvm.templates.sparse_lists import Ahead, Lists, Rows, set_bits
 from tosa_jit_backend.schedule.counts import steps
 from tosa_jit_backend.schedule.products.product import ProductSchedule
 from tosa_jit_backend.schedule.products.sparsity import GROUP, Sparsity, span
@@ -81,7 +81,8 @@ class SparseTemplate(MatrixTemplate):
         last = fn.load(fn.indexed(self.offsets, fn.binary("sub", self._row_count(block), 1), 8), "i64", here=True)
         before_last = fn.binary("udiv", last, self.lists.record_bytes)
         count = fn.binary("add", before_last, span(self.product, 1) // self.sparsity.segment)
-        self.lists.make(fn, self.context.address(left, first), self.records, count)
+        table = None if self.context.machine.compresses_bytes else self.context.address(set_bits(), [Coordinate()])
+        self.lists.make(fn, self.context.address(left, first), self.records, count, table)
 
     def _lists_pay(self, block: Block) -> Value:
         fn, rows = self.fn, self._row_count(block)

@@ -3,14 +3,19 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
+import numpy as np
+
+from tosa_core.ir import View
 from tosa_jit_backend.llvm.builder import Function, Value, literal, vector_literal
 from tosa_jit_backend.llvm.dots import dot_step
 from tosa_jit_backend.schedule.loops import GRANULE_BYTES
 from tosa_jit_backend.schedule.products.sparsity import GROUP
 from tosa_jit_backend.target import CACHE_LINE, DotInstruction
+
+_Piece = tuple[Value, Value, Value]  # some values with those that are not zero first, their channels, and their mask
 
 
 class Lists(NamedTuple):
@@ -35,19 +40,22 @@ class Lists(NamedTuple):
     def columns(self) -> int:
         return self.panels * self.vectors * self.size // GROUP
 
-    def make(self, caller: Function, source: Value, records: Value, segments: Value) -> None:
-        """Each list has at least one group, since a loop must make a trip."""
-        with caller.subroutine(source, records, segments) as (fn, (source, records, segments)), fn.loop(segments) as at:
+    def make(self, caller: Function, source: Value, records: Value, segments: Value, table: Value | None) -> None:
+        """Each list has a group at least, since a loop must make a trip. With no `table`, the CPU compresses bytes."""
+        arguments = source, records, segments, table or 0
+        with caller.subroutine(*arguments) as (fn, (source, records, segments, given)), fn.loop(segments) as at:
             start, record = fn.indexed(source, at.index, self.segment), fn.indexed(records, at.index, self.record_bytes)
-            count, zeros = literal(0), literal(0, "i8", self.size)
-            for first in range(0, self.segment, self.size):
-                values = fn.load(fn.moved(start, first), "i8", self.size)
-                chosen = fn.binary("icmp ne", values, 0)
-                channels = vector_literal(tuple(range(first, first + self.size)), "i8")
-                for skip, vector in ((GROUP, values), (self.channels_at, channels)):
-                    entries = fn.overloaded("experimental.vector.compress", vector, chosen, zeros)
-                    fn.store(fn.moved(fn.moved(record, count), skip), entries)
-                count = fn.binary("add", count, fn.overloaded("ctpop", fn.mask(chosen)))
+            with fn.loop(self.segment // self.size, [literal(0)]) as vector:
+                first, (count,) = fn.binary("mul", vector.index, self.size), vector.carried
+                pieces = (
+                    _by_table(fn, start, first, self.size, given) if table else _compressed(fn, start, first, self.size)
+                )
+                for values, channels, mask in pieces:
+                    for skip, entries in ((GROUP, values), (self.channels_at, channels)):
+                        fn.store(fn.moved(fn.moved(record, count), skip), entries)
+                    count = fn.binary("add", count, fn.overloaded("ctpop", mask))
+                vector.carried = [count]
+            (count,) = vector.carried
             for skip in (GROUP, self.channels_at):
                 fn.store(fn.moved(fn.moved(record, count), skip), literal(0, "i8", GROUP))
             groups = fn.overloaded("umax", fn.binary("udiv", fn.binary("add", count, GROUP - 1), GROUP), literal(1))
@@ -115,6 +123,38 @@ class Ahead(NamedTuple):
     first: Value
     panel_bytes: int
     lines: int  # of each panel
+
+
+def set_bits() -> View:
+    """For each byte, the places of its set bits, and then those of the others."""
+    bits = np.unpackbits(np.arange(256, dtype=np.uint8)[:, None], 1, bitorder="little")
+    return View.of_array(np.argsort(1 - bits, kind="stable").astype(np.int8).reshape(-1))
+
+
+def _spread(fn: Function, number: Value, lanes: int) -> Value:
+    return fn.shuffle(fn.gathered([fn.cast("trunc", number, "i8")]), [0] * lanes)
+
+
+def _compressed(fn: Function, segment: Value, first: Value, size: int) -> Iterator[_Piece]:
+    values, zeros = fn.load(fn.moved(segment, first), "i8", size), literal(0, "i8", size)
+    chosen = fn.binary("icmp ne", values, 0)
+    channels = fn.binary("add", vector_literal(tuple(range(size)), "i8"), _spread(fn, first, size))
+    values, channels = (fn.overloaded("experimental.vector.compress", x, chosen, zeros) for x in (values, channels))
+    yield values, channels, fn.mask(chosen)
+
+
+def _by_table(fn: Function, segment: Value, first: Value, size: int, table: Value) -> Iterator[_Piece]:
+    """Eight bytes at a time, with `set_bits`."""
+    start = fn.moved(segment, first)
+    masks = fn.mask(fn.binary("icmp ne", fn.load(start, "i8", size), 0))
+    for at in range(0, size, 8):
+        mask = fn.binary("and", fn.binary("lshr", masks, at), 255)
+        places, values = (
+            fn.load(each, "i8", GRANULE_BYTES) for each in (fn.indexed(table, mask, 8), fn.moved(start, at))
+        )
+        values = fn.call("llvm.x86.ssse3.pshuf.b.128", values, values, places)
+        channels = fn.binary("add", places, _spread(fn, fn.binary("add", first, at), GRANULE_BYTES))
+        yield fn.shuffle(values, range(8)), fn.shuffle(channels, range(8)), mask
 
 
 def _interleaved(fn: Function, vectors: Sequence[Value], unit: int) -> list[Value]:

@@ -23,6 +23,7 @@ LONGEST_SPAN = 1 << 21  # of the left operand, that one block lists
 MOST_BLOCK_ROWS = 256
 DENSE_SHARE = 0.95  # of the steps, that dense tiles take once they have skipped the padding
 LEAST_WEIGHTS, LEAST_ROWS, LEAST_SEGMENT = 1 << 18, 32, 128
+LEAST_USES = 1024  # to repay lists that take a table to make
 # In steps of a dense row: four entries, a row's visit to a segment, and laying out four channels of weights.
 ENTRIES_COST, VISIT_COST, LAYOUT_COST = 2, 6, 2
 
@@ -43,7 +44,8 @@ class Sparsity(NamedTuple):
         pairs, odd = divmod(columns, 2 * size)
         is_wide = not odd and max(pairs, pairs * rows // LEAST_ROWS // 2) >= compilation.options.threads
         is_large = product.right.compact().size > LEAST_WEIGHTS and rows >= LEAST_ROWS and segment >= LEAST_SEGMENT
-        pays = left.buffer.rectified and machine.compresses_bytes and is_wide and is_large
+        uses = columns * math.prod(left.shape[rank:]) // max(common, 1)  # roughly, of each element that is listed
+        pays = left.buffer.rectified and is_wide and is_large and (machine.compresses_bytes or uses >= LEAST_USES)
         if not segment or columns % size or not compilation.wants(FastPath.SPARSE_ROWS, pays):
             return None
         is_in_order = min(left.strides) >= 0 and (np.diff(_row_offsets(product)) >= 0).all()
