@@ -192,3 +192,12 @@ def test_a_softmax_of_long_rows_is_one_region_from_its_maximum_on(machine, rng):
     shifted = b.sub(x, b.reduce_max(x, 1))
     graph = b.build(b.mul(shifted, b.reduce_sum(shifted, 1)))
     assert uses_while_exact(graph, machine, rng)["row_blocks"] == 1
+
+
+@on_each_width
+@pytest.mark.parametrize("dtype", ["int8", "fp32"])
+def test_a_depthwise_convolution_of_one_channel_is_a_matrix_product(machine, dtype, rng):
+    b = Builder()
+    x, weights = b.input("x", dtype, (2, 5, 1005, 1)), rng.integers(-99, 99, (3, 10, 1, 72))
+    y = b.depthwise_conv2d(x, weights, rng.integers(-99, 99, 72), stride=(1, 5), input_zp=9 * (dtype == "int8"))
+    assert uses_while_exact(b.build(y), machine, rng)["matrix_template"] == 1

@@ -102,3 +102,9 @@ def test_a_product_goes_straight_into_a_rescale_that_could_fail(backend):
     graph = b.build(b.rescale(b.matmul(b.input("x", "int8", left.shape), b.input("w", "int8", right.shape)), 99, 15))
     (got,) = tosa_core.run(graph, [left, right], backend=backend).values()
     np.testing.assert_array_equal(got, left @ right * 99 + (1 << 14) >> 15)
+
+
+def test_a_sum_over_one_element_does_not_keep_its_neighbours_apart():
+    b = Builder()
+    wide = b.rescale(b.input("x", "int8", (1, 1, 50, 8)), scale=3.0, out="int32")
+    assert len(kernels(b.build(b.reduce_sum(b.reduce_sum(wide, 1), 2)))) == 1

@@ -38,7 +38,7 @@ def row_lookup(index: Expr) -> tuple[Expr, Expr] | None:
     if index.op != "add" or index.args[1].op != "shl":
         return None
     entry, (table, count) = index.args[0], index.args[1].args
-    return (entry, table) if 1 << count.lo == 1 << count.hi == MAX_ENTRIES and _is_small(entry) else None
+    return (entry, table) if count.lo == count.hi == MAX_ENTRIES.bit_length() - 1 and _is_small(entry) else None
 
 
 def _is_small(node: Expr) -> bool:

@@ -47,16 +47,21 @@ def _staged_weights(emitter: Emitter, accumulation: Accumulation) -> View:
     return accumulation.forms[1].staged(emitter, accumulation.sources[1])
 
 
-def _convolution(emitter: Emitter, op: Operator) -> None:
-    result, weight_shape = op.outputs[0], op.inputs[1].shape
-    accumulation = Accumulation(emitter, op.inputs[:2], op.inputs[3:], result.dtype, range(1, len(weight_shape)))
-    (taps,) = windows(emitter, accumulation.sources[0], accumulation.forms[0], _slides(op, weight_shape[1:-1]))
-    total, shape, reduced = _dense(accumulation, taps, _staged_weights(emitter, accumulation))
+def _convolution(emitter: Emitter, op: Operator, order: Sequence[int] = ()) -> None:
+    """`order` takes the weights' axes to [OC, *taps, IC], if they are not so."""
+    result, order = op.outputs[0], order or range(len(op.inputs[1].shape))
+    accumulation = Accumulation(emitter, op.inputs[:2], op.inputs[3:], result.dtype, order[1:])
+    slides = _slides(op, tuple(op.inputs[1].shape[axis] for axis in order[1:-1]))
+    (taps,) = windows(emitter, accumulation.sources[0], accumulation.forms[0], slides)
+    total, shape, reduced = _dense(accumulation, taps, _staged_weights(emitter, accumulation).permute(order))
     emitter.write_stored(result, _biased(emitter, total, op.inputs[2], shape, shape[-1:]), shape, reduced)
 
 
 def _depthwise(emitter: Emitter, op: Operator) -> None:
     result, (*kernel, channels, multiplier) = op.outputs[0], op.inputs[1].shape
+    if channels == 1 < multiplier:  # as ExecuTorch writes the first layer for sound or a grey image
+        _convolution(emitter, op, (3, 0, 1, 2))
+        return
     accumulation = Accumulation(emitter, op.inputs[:2], op.inputs[3:], result.dtype, (0, 1), dense=False)
     source, weights = accumulation.sources[0], _staged_weights(emitter, accumulation)
     if min(multiplier, channels) > 1 and emitter.compilation.takes(

@@ -22,6 +22,11 @@ def _elements(emitter: Emitter, op: Operator) -> tuple[Expr, Shape]:
 
 def _reduce(combine: str) -> Lowering:
     def lower(emitter: Emitter, op: Operator) -> None:
+        source, result = op.inputs[0], op.outputs[0]
+        # ExecuTorch takes a mean over a height of 1 so, and as a reduction it would keep its neighbours apart.
+        if (source.shape, source.dtype) == (result.shape, result.dtype) and not source.dtype.is_float:
+            emitter.rearrange(result, emitter.view(source))
+            return
         value, shape = _elements(emitter, op)
         if combine == "add":
             total = checked_sum(emitter, value, shape[-1], op.outputs[0].dtype)
