@@ -16,6 +16,7 @@ NumpyType = np.dtype[Any]
 U8, I8, I16, I32, F32, F64 = map(np.dtype, (np.uint8, np.int8, np.int16, np.int32, np.float32, np.float64))
 BF16 = np.dtype(np.uint16)  # no integer dot has operands of this type
 CACHE_LINE = 64  # bytes
+GRANULE_BYTES = 16  # x86 and Arm interleave cheaply within so many
 
 
 class DotInstruction(NamedTuple):

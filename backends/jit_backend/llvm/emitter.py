@@ -13,7 +13,7 @@ from tosa_jit_backend.llvm.templates.matrix import MatrixTemplate
 from tosa_jit_backend.llvm.templates.region import region_call
 from tosa_jit_backend.llvm.templates.sparse import SparseTemplate
 from tosa_jit_backend.schedule.depthwise import DepthwiseSchedule
-from tosa_jit_backend.schedule.loops import LoopSchedule
+from tosa_jit_backend.schedule.loops.schedule import LoopSchedule
 from tosa_jit_backend.schedule.products.product import ProductSchedule
 from tosa_jit_backend.schedule.scheduler import RegionSchedule, Schedule
 from tosa_jit_backend.target import Machine

@@ -10,7 +10,9 @@ from tosa_core.plugin import Shape
 from tosa_jit_backend.llvm.arithmetic import widened
 from tosa_jit_backend.llvm.builder import Value
 from tosa_jit_backend.llvm.point import Context, Place, Point, element_type
-from tosa_jit_backend.schedule.loops import GRANULE_BYTES, SHUFFLED_STRIDE, lane_offsets, span_starts
+from tosa_jit_backend.schedule.loops.flat_lanes import lane_offsets, span_starts
+from tosa_jit_backend.schedule.loops.schedule import SHUFFLED_STRIDE
+from tosa_jit_backend.target import GRANULE_BYTES
 
 
 class TransposingPoint(Point):

@@ -15,7 +15,7 @@ from tosa_jit_backend.llvm.calls import Operands
 from tosa_jit_backend.llvm.lookups import LANES, ByteTable, WordTable
 from tosa_jit_backend.llvm.parameters import Parameters
 from tosa_jit_backend.schedule.element_widths import least_bits
-from tosa_jit_backend.schedule.loops import SHUFFLED_STRIDE
+from tosa_jit_backend.schedule.loops.schedule import SHUFFLED_STRIDE
 from tosa_jit_backend.target import Machine, NumpyType
 
 ROWS_AHEAD = 12  # no more than the slack after a buffer holds, in any type

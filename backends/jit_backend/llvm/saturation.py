@@ -7,9 +7,8 @@ from collections.abc import Sequence
 from tosa_core.ir import Expr
 from tosa_jit_backend.llvm.builder import Function, Value, literal
 from tosa_jit_backend.llvm.parameters import Numbers
-from tosa_jit_backend.schedule.loops import GRANULE_BYTES
 from tosa_jit_backend.schedule.narrowing import pack_order
-from tosa_jit_backend.target import Machine
+from tosa_jit_backend.target import GRANULE_BYTES, Machine
 
 FREE_BOUNDS = (0, 127, 255, -128, 32767, -32768)  # an instruction may saturate to these for nothing
 

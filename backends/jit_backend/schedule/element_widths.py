@@ -15,6 +15,11 @@ def least_bits(nodes: Sequence[Expr]) -> int:
     return min(max(widths, default=8), 32)
 
 
+def whole_lanes(nodes: Sequence[Expr], machine: Machine) -> int:
+    """How many of a kernel's elements fill a vector."""
+    return machine.vector_bytes * 8 // least_bits(nodes)
+
+
 def sums_bytes(kernel: Kernel, machine: Machine, compilation: Compilation) -> bool:
     """Whether its reductions are sums of bytes, along rows that are long enough for the instruction that does that."""
     nodes = kernel.reductions()

@@ -25,7 +25,9 @@ from tosa_core.transforms.split_reductions import with_separate_epilogue
 from tosa_core.transforms.tiling import local_region
 from tosa_jit_backend.schedule.depthwise import DepthwiseSchedule
 from tosa_jit_backend.schedule.epilogues import is_heavy, is_long
-from tosa_jit_backend.schedule.loops import LoopSchedule, result_lanes
+from tosa_jit_backend.schedule.loops.choice import loops_for, result_lanes
+from tosa_jit_backend.schedule.loops.schedule import LoopSchedule
+from tosa_jit_backend.schedule.loops.staging import staged_transpose
 from tosa_jit_backend.schedule.narrowing import narrowed
 from tosa_jit_backend.schedule.operand_types import target_of
 from tosa_jit_backend.schedule.products.choice import tiling_of
@@ -35,7 +37,6 @@ from tosa_jit_backend.schedule.products.product import ProductSchedule
 from tosa_jit_backend.schedule.products.tiling import Tiling
 from tosa_jit_backend.schedule.regions import packed_ahead, with_row_blocks
 from tosa_jit_backend.schedule.rescales.rewrite import requantised
-from tosa_jit_backend.schedule.staging import staged_transpose
 from tosa_jit_backend.schedule.wide_sums import in_32_bits
 from tosa_jit_backend.schedule.winograd.rewrite import by_winograd
 from tosa_jit_backend.target import Machine
@@ -144,7 +145,7 @@ class _Scheduler:
         kernel = narrowed(kernel, compilation)
         if tiling:
             return ProductSchedule(kernel, tiling, machine, compilation)
-        return DepthwiseSchedule.of(kernel, machine, compilation) or LoopSchedule.of(kernel, machine, compilation)
+        return DepthwiseSchedule.of(kernel, machine, compilation) or loops_for(kernel, machine, compilation)
 
     def _separates_epilogue(self, kernel: Kernel, tiling: Tiling | None) -> bool:
         if not kernel.reductions() or all(is_reduction(store.value) for store in kernel.stores):

@@ -8,7 +8,8 @@ from tosa_jit_backend.llvm.permuted_points import FlatPoint, TransposingPoint
 from tosa_jit_backend.llvm.point import Context, Coordinate, Place, Point
 from tosa_jit_backend.llvm.templates.reduction import Reduction, totals_of_rows, totals_of_windows
 from tosa_jit_backend.schedule.counts import steps
-from tosa_jit_backend.schedule.loops import LoopForm, LoopSchedule, flat_steps
+from tosa_jit_backend.schedule.loops.flat_lanes import flat_steps
+from tosa_jit_backend.schedule.loops.schedule import LoopForm, LoopSchedule
 
 
 def emit_loops(schedule: LoopSchedule, context: Context) -> int:

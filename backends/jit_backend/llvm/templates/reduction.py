@@ -12,8 +12,8 @@ from tosa_jit_backend.llvm.dots import wide_factor
 from tosa_jit_backend.llvm.permuted_points import TransposingPoint
 from tosa_jit_backend.llvm.point import Context, Coordinate, Place, Point
 from tosa_jit_backend.schedule.element_widths import sums_bytes
-from tosa_jit_backend.schedule.loops import GRANULE_BYTES, UNROLLED_NODES, UNROLLED_TAPS
-from tosa_jit_backend.target import BF16
+from tosa_jit_backend.schedule.loops.schedule import UNROLLED_NODES, UNROLLED_TAPS
+from tosa_jit_backend.target import BF16, GRANULE_BYTES
 
 
 class Reduction:

@@ -11,9 +11,8 @@ import numpy as np
 from tosa_core.ir import View
 from tosa_jit_backend.llvm.builder import Function, Value, literal, vector_literal
 from tosa_jit_backend.llvm.dots import dot_step
-from tosa_jit_backend.schedule.loops import GRANULE_BYTES
 from tosa_jit_backend.schedule.products.sparsity import GROUP
-from tosa_jit_backend.target import CACHE_LINE, DotInstruction
+from tosa_jit_backend.target import CACHE_LINE, GRANULE_BYTES, DotInstruction
 
 _Piece = tuple[Value, Value, Value]  # some values with those that are not zero first, their channels, and their mask
 

@@ -6,7 +6,7 @@ import math
 
 from tosa_core.ir import Buffer, Compilation, FastPath, Kernel, Region, Store, View, load, remade
 from tosa_core.transforms.tiling import tiled
-from tosa_jit_backend.schedule.loops import crossing_operand
+from tosa_jit_backend.schedule.loops.transposes import crossing_operand
 from tosa_jit_backend.target import CACHE_LINE
 
 CONFLICTING_PITCH = 2048  # in bytes. Rows a multiple of this apart fall into one or two sets of the first cache.
