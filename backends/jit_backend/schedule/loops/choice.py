@@ -7,11 +7,7 @@ import math
 from tosa_core.ir import Compilation, FastPath, Kernel
 from tosa_jit_backend.schedule.counts import vector_lanes
 from tosa_jit_backend.schedule.loops.flat_lanes import with_flat_lanes
-from tosa_jit_backend.schedule.loops.schedule import (
-    SHUFFLED_STRIDE,
-    LoopForm,
-    LoopSchedule,
-)
+from tosa_jit_backend.schedule.loops.schedule import SHUFFLED_STRIDE, LoopForm, LoopSchedule
 from tosa_jit_backend.schedule.loops.transposes import across_rows, transposed
 from tosa_jit_backend.schedule.loops.vectors import best_vectors
 from tosa_jit_backend.schedule.loops.windows import by_window_rows, unrolled_windows, with_sliding_axis

@@ -11,10 +11,7 @@ from tosa_core.ir import POSITIONS, Compilation, Expr, FastPath, Kernel, View
 from tosa_core.ir.views import contiguous_strides
 from tosa_core.plugin import Shape
 from tosa_jit_backend.schedule.element_widths import whole_lanes
-from tosa_jit_backend.schedule.loops.schedule import (
-    LoopForm,
-    LoopSchedule,
-)
+from tosa_jit_backend.schedule.loops.schedule import LoopForm, LoopSchedule
 from tosa_jit_backend.target import Machine
 
 MOST_FLAT_VECTORS, MOST_SPANS, SPAN_BYTES = 5, 2, 128

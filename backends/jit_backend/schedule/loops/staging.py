@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 
-from tosa_core.ir import Buffer, Compilation, FastPath, Kernel, Region, Store, View, load, remade
+from tosa_core.ir import POSITIONS, Buffer, Compilation, FastPath, Kernel, Region, Store, View, load, remade
 from tosa_core.transforms.tiling import tiled
 from tosa_jit_backend.schedule.loops.transposes import crossing_operand
 from tosa_jit_backend.target import CACHE_LINE
@@ -17,8 +17,8 @@ TILE_ROWS, TILE_ROW_BYTES = 128, 512
 def staged_transpose(kernel: Kernel, compilation: Compilation) -> Region | None:
     """Each tile copies a patch of the operand, row by row, into rows with an odd pitch, and transposes that."""
     found = crossing_operand(kernel)
-    if found is None:
-        return None
+    if found is None or any(node.view and node.view.buffer is POSITIONS for node in kernel.nodes()):
+        return None  # a tile knows where its operands are, but not its coordinates
     axis, source = found
     along, item, target = source.strides.index(1), source.buffer.dtype.itemsize, kernel.stores[0].view
     pitches = source.strides[axis] * item, target.strides[along] * target.buffer.dtype.itemsize

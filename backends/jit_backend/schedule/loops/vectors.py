@@ -9,11 +9,7 @@ from tosa_core.ir import Compilation, Expr, FastPath, Kernel
 from tosa_jit_backend.schedule.counts import steps, vector_lanes
 from tosa_jit_backend.schedule.element_widths import sums_bytes, whole_lanes
 from tosa_jit_backend.schedule.epilogues import longest_chain
-from tosa_jit_backend.schedule.loops.schedule import (
-    SHUFFLED_STRIDE,
-    UNROLLED_TAPS,
-    LoopSchedule,
-)
+from tosa_jit_backend.schedule.loops.schedule import SHUFFLED_STRIDE, UNROLLED_TAPS, LoopSchedule
 from tosa_jit_backend.schedule.narrowing import byte_lookup, is_small_table
 from tosa_jit_backend.target import Machine
 

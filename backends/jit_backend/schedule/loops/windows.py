@@ -7,12 +7,7 @@ import math
 from tosa_core.ir import Compilation, Expr, FastPath, Kernel
 from tosa_jit_backend.schedule.counts import steps
 from tosa_jit_backend.schedule.element_widths import whole_lanes
-from tosa_jit_backend.schedule.loops.schedule import (
-    UNROLLED_NODES,
-    UNROLLED_TAPS,
-    LoopForm,
-    LoopSchedule,
-)
+from tosa_jit_backend.schedule.loops.schedule import UNROLLED_NODES, UNROLLED_TAPS, LoopForm, LoopSchedule
 from tosa_jit_backend.target import Machine
 
 WINDOWS_TOGETHER = 5
