@@ -368,7 +368,7 @@ CASES = {
         ("x86", after_relu, FastPath.SHARED_TAPS),
     ],
     FastPath.SKIPPED_STEPS: [("jit", sparse_attention), ("avx2", sparse_attention), ("i8mm", sparse_attention)],
-    FastPath.SPARSE_ROWS: [("vpdpbusd", sparse_convolution)],
+    FastPath.SPARSE_ROWS: [("x86", sparse_convolution), ("avx2", sparse_convolution, FastPath.CROSSED_PRODUCT)],
     FastPath.SEVERAL_STREAMS: [("jit", one_row("int8")), ("jit", one_row("fp32")), ("avx2", one_row("int8"))],
     FastPath.WINDOW_ROWS: [("jit", large_depthwise)],
     FastPath.STAGED_TRANSPOSE: [("jit", transposed(32, 32)), ("jit", transposed(256, 4))],
@@ -447,7 +447,6 @@ def backend_for(where):
     if where in IMITATED:
         return JitBackend(imitation(IMITATED[where]))
     needs = {"x86": {"avx2"}, "avx2": {"avx2"}, "avx512": {"avx512bw"}, "vnni": {"avx512vnni", "avxvnni", "dotprod"}}
-    needs["vpdpbusd"] = {"avx512vnni", "avxvnni"}
     if where in needs and needs[where].isdisjoint(HOST.features):
         pytest.skip("this CPU lacks the path's instructions")
     if where == "cuda" and tosa_core.backends()["cupy"].available:

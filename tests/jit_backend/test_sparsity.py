@@ -10,7 +10,7 @@ from tosa_jit_backend import JitBackend
 
 ZERO = -37
 DENSITIES = 0, 0.02, 0.3, 0.45, 1, 0.1
-MACHINES = [*WIDTHS, imitation("avx512-vnni")]
+MACHINES = [*WIDTHS, imitation("avx512-vnni"), imitation("avx512")]
 
 
 def rectified(b, *shape):
@@ -49,16 +49,16 @@ def test_deep_layers_after_a_relu_list_their_nonzero_inputs(name, machine, threa
     y = b.conv2d(rectified(b, *shape), weights, bias, pad=taps // 2, stride=stride, input_zp=ZERO)
     graph = b.build(b.rescale(y, scale=rng.uniform(1e-4, 2e-3, columns)))
     uses = uses_at_every_density(graph, machine, threads, fast_paths={"winograd": False})
-    assert ("sparse_rows" in uses) == (machine.dots()[0].left == np.uint8 and (machine.compresses_bytes or taps > 1))
+    assert "sparse_rows" in uses or machine.vector_bytes < 32 or (taps == 1 and not machine.compresses_bytes)
 
 
 @pytest.mark.parametrize("machine", MACHINES, ids=range(len(MACHINES)))
 def test_lists_are_right_with_any_vectors_and_a_weight_zero_point(machine):
     rng, b = np.random.default_rng(0), Builder()
-    x, weights = rectified(b, 2, 5, 9, 192), rng.integers(-128, 128, (192, 3, 2, 192))
+    x, weights = rectified(b, 2, 5, 9, 384), rng.integers(-128, 128, (192, 3, 2, 384))
     graph = b.build(b.conv2d(x, weights, pad=(2, 1, 0, 1), dilation=(1, 2), input_zp=ZERO, weight_zp=5))
     uses = uses_at_every_density(graph, machine, 2, fast_paths={"sparse_rows": True})
-    assert ("sparse_rows" in uses) == (machine.dots()[0].left == np.uint8)
+    assert ("sparse_rows" in uses) == (machine.vector_bytes >= 32)
 
 
 @pytest.mark.parametrize("machine", MACHINES, ids=range(len(MACHINES)))

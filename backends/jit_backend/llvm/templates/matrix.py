@@ -8,7 +8,7 @@ import math
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from tosa_core.ir import Kind
+from tosa_core.ir import Expr, Kind
 from tosa_jit_backend.llvm.builder import Value, literal
 from tosa_jit_backend.llvm.nest import digits, stepped, task_count, tasks
 from tosa_jit_backend.llvm.permuted_points import JoinedPoint, Piece
@@ -57,9 +57,8 @@ class MatrixTemplate:
 
             block = self._block(batch, number)
             if tiling.crossed:
-                with fn.when_changed([*batch, number]), self._each_row(block) as (row, place):
-                    term = row_term(self.context, tiling.dot, self.product.left, [*place, Coordinate()])
-                    fn.store(fn.indexed(self._row_terms, row, 4), term)
+                with fn.when_changed([*batch, number]):
+                    self._find_row_terms(block)
             self._add_tiles(block, [panel(literal(stream)) for stream in range(tiling.streams)], held)
             if held:
                 with fn.loop(tiling.streams) as stream:
@@ -76,6 +75,11 @@ class MatrixTemplate:
     def _column(self, panel: Value) -> Coordinate:
         return stepped(self.fn, panel, self.shape[-1], self.columns)
 
+    def _find_row_terms(self, block: Block) -> None:
+        with self._each_row(block) as (row, place):
+            term = row_term(self.context, self.tiling.dot, self.product.left, [*place, Coordinate()])
+            self.fn.store(self.fn.indexed(self._row_terms, row, 4), term)
+
     def _add_tiles(self, block: Block, panels: list[Value], held: Value | None) -> None:
         """Leaves the sums in `held`, as [panel, row, column], or else finishes them at once."""
         fn, tiling, columns = self.fn, self.tiling, list(map(self._column, panels))
@@ -83,7 +87,8 @@ class MatrixTemplate:
         self._adder.ready(places[0])
         with fn.loop(block.tiles) as loop:
             rows = [self._place(block, loop.index, Coordinate(constant=row)) for row in range(tiling.rows)]
-            sums = [total for row in rows for column in columns for total in self._starting_sums(row, column)]
+            starts = (self._starting_sums(self.schedule.start, row, column) for row in rows for column in columns)
+            sums = list(itertools.chain.from_iterable(starts))
             if tiling.crossed:
                 sums = self._less_row_terms(sums, loop.index)
             tile = Tile([[*row, Coordinate()] for row in rows], places, loop.index, self.schedule.block_tiles)
@@ -130,8 +135,8 @@ class MatrixTemplate:
                 self._place(block, tile.index, Coordinate(row.index)),
             )
 
-    def _starting_sums(self, row: Place, column: Coordinate) -> list[Value]:
-        lanes, vectors, start = self.tiling.lanes, self.tiling.vectors, self.schedule.start
+    def _starting_sums(self, start: Expr | None, row: Place, column: Coordinate) -> list[Value]:
+        lanes, vectors = self.tiling.lanes, self.tiling.vectors
         if start is None:
             return [literal(0, self.tiling.dot.accumulator, lanes)] * vectors
         places = ([*row, column.plus(vector * lanes)] for vector in range(vectors))

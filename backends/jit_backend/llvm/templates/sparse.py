@@ -4,17 +4,17 @@ from __future__ import annotations
 
 import contextlib
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
 from tosa_core.ir import FastPath
 from tosa_jit_backend.llvm.builder import Value, literal
 from tosa_jit_backend.llvm.nest import digits, task_count, tasks
-from tosa_jit_backend.llvm.point import Context, Coordinate, Place
+from tosa_jit_backend.llvm.point import Context, Coordinate, Place, element_type
 from tosa_jit_backend.llvm.templates.matrix import Block, MatrixTemplate
-from tosa_jit_backend.llvm.templates.sparse_lists import Ahead, Lists, Rows, set_bits
+from tosa_jit_backend.llvm.templates.sparse_lists import Ahead, Lists, Packed, Rows, set_bits
 from tosa_jit_backend.schedule.counts import steps
 from tosa_jit_backend.schedule.products.product import ProductSchedule
-from tosa_jit_backend.schedule.products.sparsity import GROUP, Sparsity, span
+from tosa_jit_backend.schedule.products.sparsity import Sparsity, span
 from tosa_jit_backend.target import CACHE_LINE
 
 
@@ -25,8 +25,9 @@ class SparseTemplate(MatrixTemplate):
         super().__init__(schedule, context)
         fn, tiling, (*outer, run) = self.fn, self.tiling, schedule.kernel.reduced
         self.sparsity, self.panels = sparsity, sparsity.vectors // tiling.vectors
-        self.lists = Lists(tiling.dot, GROUP * tiling.lanes, sparsity.segment, self.panels, tiling.vectors)
-        self.segments = [*outer, run // sparsity.segment]  # of a row, as its depth has them
+        self.lists = Lists(tiling.dot, tiling.lanes, sparsity.segment, self.panels, tiling.vectors)
+        self.halves = 1 + tiling.crossed
+        self.segments = [*outer, run // sparsity.segment // self.halves, self.halves]  # as a panel has them
         self.records = fn.scratch(span(self.product, self.block_rows) // sparsity.segment * self.lists.record_bytes)
         self.offsets, self.held = fn.scratch(8 * self.block_rows), fn.scratch(self.panels * self.held_bytes)
 
@@ -37,7 +38,10 @@ class SparseTemplate(MatrixTemplate):
             block, first = self._block([], number), fn.binary("mul", group, self.panels)
             with fn.when_changed([number]):
                 self._make_lists(block)
-                fn.store(choice, self._lists_pay(block))
+                fn.store(choice, pays := self._lists_pay(block))
+                if self.tiling.crossed:
+                    with fn.when(fn.binary("xor", pays, 1)):
+                        self._find_row_terms(block)
             is_sparse = fn.load(choice, "i1", here=True)
             with fn.when(is_sparse):
                 self._start_sums(block, first)
@@ -60,8 +64,9 @@ class SparseTemplate(MatrixTemplate):
 
     def _within_row(self, segment: Value) -> Value:
         """The elements from a row's start to one of its segments."""
-        fn, (*outer, last) = self.fn, digits(self.fn, segment, self.segments)
-        depth: Sequence[Value] = [*outer, fn.binary("mul", last, self.sparsity.segment)]
+        fn, (*outer, within, half) = self.fn, digits(self.fn, segment, self.segments)
+        last = fn.binary("add", fn.binary("mul", half, self.segments[-2]), within)
+        depth = [*outer, fn.binary("mul", last, self.sparsity.segment)]
         row = self.product.left.permute(range(len(self.shape), len(self.product.left.shape)))
         return self.context.offset(row._replace(offset=0), [*map(Coordinate, depth)])
 
@@ -99,20 +104,22 @@ class SparseTemplate(MatrixTemplate):
 
     def _start_sums(self, block: Block, first_panel: Value) -> None:
         with self._each_panel(first_panel) as (panel, held), self._each_row(block) as (row, place):
-            starts = self._starting_sums(place, self._column(panel))
+            starts = self._starting_sums(self.schedule.uncrossed_start, place, self._column(panel))
             self._keep(starts, self.fn.indexed(held, row, self.tiling.width * self.item))
 
     def _add_lists(self, block: Block, first_panel: Value) -> None:
-        fn, lists, segments = self.fn, self.lists, math.prod(self.segments)
-        segment_bytes, weights = lists.segment * self.tiling.width, fn.scratch(lists.segment * lists.columns)
+        fn, lists, segments, stored = self.fn, self.lists, math.prod(self.segments), self.schedule.packed.buffer.dtype
+        channel_bytes, weights = self.tiling.width * stored.itemsize, fn.scratch(lists.segment * lists.row_bytes)
+        step_bytes, segment_bytes = self.tiling.dot.group * channel_bytes, lists.segment * channel_bytes
         panel_bytes, lines = segments * segment_bytes, steps(segment_bytes // CACHE_LINE, self.block_rows)
         with fn.loop(segments) as segment:
             start = self.context.address(self.schedule.packed, [Coordinate(first_panel)])
-            packed = fn.indexed(start, segment.index, segment_bytes)
-            lists.lay_out(fn, packed, panel_bytes, weights)
+            pair, half = digits(fn, segment.index, [segments // self.halves, self.halves])
+            packed = fn.indexed(fn.indexed(start, pair, self.halves * segment_bytes), half, step_bytes)
+            lists.lay_out(fn, Packed(packed, panel_bytes, self.halves * step_bytes), element_type(stored), weights)
             # The next task's first segment follows the last.
-            is_last = fn.binary("icmp eq", segment.index, segments - 1)
-            coming = fn.select(is_last, fn.moved(start, self.panels * panel_bytes), fn.moved(packed, segment_bytes))
+            passed, following = digits(fn, fn.binary("add", segment.index, self.halves), [2, segments])
+            coming = fn.indexed(fn.indexed(start, passed, self.panels * panel_bytes), following, segment_bytes)
             records = fn.moved(self.records, self._record_offset(self._within_row(segment.index)))
             rows = Rows(records, self.offsets, self._row_count(block), self.held, self.held_bytes)
             lists.add(fn, rows, weights, Ahead(coming, panel_bytes, lines))

@@ -52,7 +52,7 @@ def tiling_of(kernel: Kernel, machine: Machine, compilation: Compilation, is_who
     if compilation.wants(FastPath.NARROW_WEIGHTS, plain.has_few_rows and size >= COLD_WEIGHTS):
         compression, widths = _compression(plain, widths, machine)
     can_list = is_whole and not plain.has_few_rows and not compression
-    sparsity = Sparsity.of(plain.product, machine, compilation) if can_list else None
+    sparsity = Sparsity.of(plain.product, plain.dot, machine, compilation) if can_list else None
     widths = [each for each in widths if sparsity.vectors % each == 0] if sparsity else widths
     sides = [kernel.shape[axis] for axis in plain.product.row_axes] or [1]
     plain = plain._replace(compression=compression, skips_steps=not sparsity and _skips_steps(plain, compilation))

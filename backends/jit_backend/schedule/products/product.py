@@ -45,6 +45,7 @@ class ProductSchedule:
         self.packed, self.packers = pack(self.kernel, self.tiling)
         self.block_tiles = self._tiles_in_block(math.prod(self.tile_counts), compilation.options.threads)
         self.sum, self.start = starting_values(self.kernel, only_constants=tiling.crossed)
+        self.uncrossed_start = self.start
         if tiling.crossed:
             start = 0 if self.start is None else self.start.values().astype(np.int32)
             self.start = constant(start - column_terms(product.right, len(kernel.shape)), kernel.shape)

@@ -15,15 +15,16 @@ import numpy as np
 
 from tosa_core.ir import POSITIONS, Compilation, FastPath, MatrixProduct, View
 from tosa_core.plugin import Array
-from tosa_jit_backend.target import U8, Machine
+from tosa_jit_backend.target import DotInstruction, Machine
 
-GROUP = 4  # terms of a dot instruction, and so vectors of sums for one vector of weights
-LONGEST_SEGMENT = 256  # a channel's number is a byte
+GROUP = 4  # entries that a row takes at a time
+FEWEST_VECTORS = 4  # of sums, which one vector of 8-bit weights has the columns for
+SHORTEST_SEGMENT, LONGEST_SEGMENT = 128, 256  # in bytes of a column's weights; a channel's number must fit a byte
 LONGEST_SPAN = 1 << 21  # of the left operand, that one block lists
 MOST_BLOCK_ROWS = 256
 DENSE_SHARE = 0.95  # of the steps, that dense tiles take once they have skipped the padding
-LEAST_WEIGHTS, LEAST_ROWS, LEAST_SEGMENT = 1 << 18, 32, 128
-LEAST_USES = 1024  # to repay lists that take a table to make
+LEAST_WEIGHTS, LEAST_ROWS = 1 << 18, 32
+LEAST_CYCLES = 8  # to repay lists that take a table to make
 # In steps of a dense row: four entries, a row's visit to a segment, and laying out four channels of weights.
 ENTRIES_COST, VISIT_COST, LAYOUT_COST = 2, 6, 2
 
@@ -33,24 +34,29 @@ class Sparsity(NamedTuple):
     vectors: int  # of sums, that a row has at a time. They may belong to several panels.
 
     @staticmethod
-    def of(product: MatrixProduct, machine: Machine, compilation: Compilation) -> Sparsity | None:
-        left, size, rank = product.left, machine.vector_bytes, len(product.row_axes) + 1
-        if product.right.buffer.data is None or product.batch_axes or left.buffer.dtype != U8:
+    def of(product: MatrixProduct, dot: DotInstruction, machine: Machine, compilation: Compilation) -> Sparsity | None:
+        left, values, size, rank = product.left, product.dot.args[0], machine.vector_bytes, len(product.row_axes) + 1
+        are_bytes = dot.accumulator == "i32" and size >= 32 and 0 <= values.lo <= values.hi <= 255
+        if product.right.buffer.data is None or product.batch_axes or not are_bytes:
             return None
-        rows, columns = math.prod(left.shape[: rank - 1]), left.shape[rank - 1]
+        rows, columns, item = math.prod(left.shape[: rank - 1]), left.shape[rank - 1], dot.left.itemsize
         common = math.gcd(left.shape[-1], *left.strides[:-1])
-        segment = max((each for each in range(size, LONGEST_SEGMENT + 1, size) if common % each == 0), default=0)
-        # Two vectors of weights share the work for each entry, unless that leaves threads without columns.
+        # A crossed product's weights for the two halves of the depth lie in turn, so no segment may reach into both.
+        part = common if dot.accumulates else math.gcd(common, left.shape[-1] // 2)
+        segment = max((n for n in range(size, LONGEST_SEGMENT // item + 1, size) if part % n == 0), default=0)
+        # Twice the columns share the work for each entry, unless that leaves threads without any.
         pairs, odd = divmod(columns, 2 * size)
         is_wide = not odd and max(pairs, pairs * rows // LEAST_ROWS // 2) >= compilation.options.threads
-        is_large = product.right.compact().size > LEAST_WEIGHTS and rows >= LEAST_ROWS and segment >= LEAST_SEGMENT
-        uses = columns * math.prod(left.shape[rank:]) // max(common, 1)  # roughly, of each element that is listed
-        pays = left.buffer.rectified and is_wide and is_large and (machine.compresses_bytes or uses >= LEAST_USES)
+        is_large = product.right.compact().size > LEAST_WEIGHTS and rows >= LEAST_ROWS
+        # Roughly, the cycles that dense tiles spend on each element that is listed.
+        cycles = columns * math.prod(left.shape[rank:]) // max(common, 1) / machine.rate(dot)
+        repays_lists = segment * item >= SHORTEST_SEGMENT and (machine.compresses_bytes or cycles >= LEAST_CYCLES)
+        pays = left.buffer.rectified and is_wide and is_large and repays_lists
         if not segment or columns % size or not compilation.wants(FastPath.SPARSE_ROWS, pays):
             return None
         is_in_order = min(left.strides) >= 0 and (np.diff(_row_offsets(product)) >= 0).all()
         is_near = is_in_order and span(product, MOST_BLOCK_ROWS) <= LONGEST_SPAN
-        return Sparsity(segment, GROUP * (1 + is_wide)) if is_near else None
+        return Sparsity(segment, FEWEST_VECTORS * (1 + is_wide)) if is_near else None
 
     def most_groups(self, rows: int, depth: int) -> int:
         """The most groups of entries in an average row, with which a block is still quicker than in dense tiles."""

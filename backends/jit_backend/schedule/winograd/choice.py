@@ -12,12 +12,15 @@ from tosa_core.ir import Compilation, FastPath, Kernel, MatrixProduct
 from tosa_core.plugin import Shape
 from tosa_jit_backend.schedule.counts import steps
 from tosa_jit_backend.schedule.products.product import L2_BYTES
+from tosa_jit_backend.schedule.products.sparsity import Sparsity
 from tosa_jit_backend.schedule.winograd.operands import factor_type, operands, taps_of, transformed_weights
 from tosa_jit_backend.schedule.winograd.transforms import METHODS, Method
 from tosa_jit_backend.target import Machine
 
 # The estimate leaves things out, so it must promise this much gain.
 MARGIN = 0.8
+# From this depth, a ReLU usually leaves so few values that listing them takes this share of the time.
+SPARSE_CHANNELS, SPARSE_SHARE = 512, 0.4
 ROWS_FOR_A_PRODUCT = 12
 CHANNELS_A_TILE = 16  # a band with fewer tiles than this asks for reads its weights too often
 IDLE_WEIGHT = 3  # of threads left idle, against the logarithm of a band's length
@@ -47,7 +50,8 @@ class Winograd(NamedTuple):
             return None
         cycles = [(option._cycles(kernel, product, machine), at) for at, option in enumerate(options)]
         path = FastPath.FLOAT_WINOGRAD if product.dot.kind.is_float else FastPath.WINOGRAD
-        limit = MARGIN * kernel.work / machine.rate(direct)
+        is_sparse = product.left.shape[-1] >= SPARSE_CHANNELS and Sparsity.of(product, direct, machine, compilation)
+        limit = (SPARSE_SHARE if is_sparse else MARGIN) * kernel.work / machine.rate(direct)
         faster = (options[at] for cost, at in sorted(cycles) if compilation.wants(path, cost < limit))
         is_sound = Winograd._is_accurate if product.dot.kind.is_float else Winograd._is_exact
         chosen = next((option for option in faster if is_sound(option, product)), None)
