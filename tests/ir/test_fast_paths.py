@@ -70,6 +70,19 @@ def large_depthwise(b):
     return b.depthwise_conv2d(x, weights(x, 5, 4, 32, 1), pad=(2, 2, 1, 2))
 
 
+def dilated(dtype):
+    def make(b):
+        x = image(b, dtype, 1, 4, 8, 16)
+        return b.conv2d(x, weights(x, 32, 3, 5, 16), pad=(5, 5, 8, 8), dilation=(5, 4), input_zp=5 * (dtype == "int8"))
+
+    return make
+
+
+def overhanging_depthwise(b):
+    x = image(b, "int8")
+    return b.depthwise_conv2d(x, weights(x, 9, 3, 32, 1), pad=(6, 2, 1, 1), input_zp=-3, weight_zp=2)
+
+
 def upsampled(dtype):
     def make(b):
         x = image(b, dtype, 1, 2, 4, 16)
@@ -353,6 +366,10 @@ CASES = {
     FastPath.PACKED_POSITION: [("jit", positions), ("cuda", positions)],
     FastPath.RESIZE_PHASES: [("jit", resized)],
     FastPath.SEPARABLE_POOL: [("jit", lambda b: b.max_pool2d(image(b, "fp32", 1, 9, 19, 32), (3, 5), 2))],
+    FastPath.TRIMMED_WINDOWS: [
+        *((where, dilated(dtype)) for where, dtype in (("jit", "int8"), ("numpy", "fp32"), ("cuda", "int8"))),
+        ("jit", overhanging_depthwise),
+    ],
     FastPath.SPLIT_BYTES: [("jit", wide_product)],
     FastPath.ROW_BLOCKS: [("jit", attention("fp32")), ("jit", attention("int8"))],
     FastPath.GROUPED_PIXELS: [("jit", few_columns(2)), ("jit", narrow_depthwise)],

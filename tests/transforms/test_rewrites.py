@@ -1,3 +1,5 @@
+import itertools
+
 import numpy as np
 import pytest
 
@@ -6,6 +8,7 @@ from tosa_core import Builder
 from tosa_core.contract.options import Options
 from tosa_core.ir import Compilation
 from tosa_core.ir.target import Target
+from tosa_core.lowering.operators.windows import Slide
 from tosa_core.transforms.pipeline import lower
 
 TARGET = Target(lambda product: (np.int8, np.int8), table_cost=4)
@@ -87,6 +90,28 @@ def test_pads_far_wider_than_the_input_need_no_padded_copy(backend):
     graph = b.build(b.conv3d(x, np.full((1, 1, 1, 1, 2), 3), pad=8192, stride=8192, input_zp=1))
     (got,) = tosa_core.run(graph, np.full(x.shape, 5), backend=backend).values()
     assert got.reshape(-1).tolist() == [0] * 13 + [24] + [0] * 13
+
+
+@pytest.mark.parametrize("optimize", [True, False])
+def test_a_pool_far_wider_than_its_input_takes_no_more_memory_than_a_fitting_one(backend, optimize):
+    b, values = Builder(), rng.integers(-99, 100, (1, 7, 7, 1280)).astype(np.float32)
+    x, window = b.input("x", "fp32", values.shape), {"kernel": 1280, "stride": 1280, "pad": (0, 1273, 600, 673)}
+    graph = b.build(b.avg_pool2d(x, **window), b.max_pool2d(x, **window))
+    mean, top = tosa_core.run(graph, values, backend=backend, optimize=optimize, max_memory=1 << 24).values()
+    np.testing.assert_array_max_ulp(mean, values.sum((1, 2), keepdims=True) / 49, 1)
+    np.testing.assert_array_equal(top, values.max((1, 2), keepdims=True))
+
+
+def test_a_trimmed_window_keeps_every_tap_that_meets_the_input():
+    sizes = itertools.product(range(1, 5), range(1, 6), range(-9, 4), range(1, 4), range(1, 4), range(1, 4))
+    for *fields, side in sizes:
+        whole = Slide(*fields)
+        places = [whole.start + tap * whole.dilation for tap in range(whole.taps)]
+        meeting = [at for at in places if any(0 <= at + out * whole.stride < side for out in range(whole.outputs))]
+        trimmed = whole.trimmed(side)
+        kept = [trimmed.start + tap * trimmed.dilation for tap in range(trimmed.taps)]
+        assert set(meeting) <= set(kept) <= set(places)
+        assert kept == meeting or not meeting or whole.stride > side
 
 
 @pytest.mark.parametrize("depth", [1, 8])

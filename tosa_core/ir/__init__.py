@@ -1,6 +1,6 @@
 """The kernel language: expressions, views, kernels, regions and programs. Compiling backends may import it."""
 
-from tosa_core.ir.arena import ArenaPlan, HostArena, place_locals, plan_arena
+from tosa_core.ir.arena import ArenaPlan, HostArena, first_fit, place_locals, plan_arena
 from tosa_core.ir.compilation import Compilation
 from tosa_core.ir.expr import (
     Expr,
@@ -60,6 +60,7 @@ __all__ = [
     "const",
     "constant",
     "evaluator",
+    "first_fit",
     "in_order",
     "is_reduction",
     "load",

@@ -5,7 +5,7 @@ from __future__ import annotations
 import bisect
 import itertools
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from tosa_core.contract.host_memory import HostMemory, Layout
@@ -75,14 +75,22 @@ def plan_arena(program: Program, by_size: bool = False) -> ArenaPlan:
 def place_locals(region: Region) -> ArenaPlan:
     """Where one tile keeps its local buffers. The largest go first, since a tile should stay in cache."""
     stages = {b: [at for at, stage in enumerate(region.stages) if b in stage.buffers()] for b in region.local}
-    offsets: dict[Buffer, int] = {}
+    spans: dict[Buffer, range] = {}
     for buffer in sorted(stages, key=lambda b: (-b.nbytes, stages[b])):
-        first, last, start = stages[buffer][0], stages[buffer][-1], 0
-        for other in sorted(offsets, key=offsets.__getitem__):
-            if stages[other][0] <= last and first <= stages[other][-1] and offsets[other] < start + buffer.nbytes:
-                start = max(start, offsets[other] + aligned(other.nbytes))
-        offsets[buffer] = start
-    return ArenaPlan(max((at + aligned(b.nbytes) for b, at in offsets.items()), default=0) + SLACK, offsets)
+        first, last = stages[buffer][0], stages[buffer][-1]
+        taken = (span for other, span in spans.items() if stages[other][0] <= last and first <= stages[other][-1])
+        spans[buffer] = first_fit(aligned(buffer.nbytes), taken)
+    size = max((span.stop for span in spans.values()), default=0)
+    return ArenaPlan(size + SLACK, {buffer: span.start for buffer, span in spans.items()})
+
+
+def first_fit(size: int, taken: Iterable[range]) -> range:
+    """The first run of so many bytes that meets none of those taken."""
+    start = 0
+    for span in sorted(taken, key=lambda each: each.start):
+        if span.start < start + size:
+            start = max(start, span.stop)
+    return range(start, start + size)
 
 
 def _lifetimes(program: Program) -> dict[Buffer, list[int]]:

@@ -22,6 +22,7 @@ class FastPath(enum.StrEnum):
     PACKED_POSITION = enum.auto()
     RESIZE_PHASES = enum.auto()
     SEPARABLE_POOL = enum.auto()
+    TRIMMED_WINDOWS = enum.auto()
     # Both compilers'.
     TILED_TRANSPOSE = enum.auto()
     MATRIX_TEMPLATE = enum.auto()

@@ -6,7 +6,7 @@ import math
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from tosa_core.ir import Buffer, Compilation, FastPath, Kernel, stages_of
+from tosa_core.ir import Buffer, Compilation, FastPath, Kernel, first_fit, stages_of
 from tosa_cupy_backend.cards import Card
 from tosa_cupy_backend.multipliers import MMA, WGMMA
 from tosa_cupy_backend.schedule.halos import Halo, halo_of, whole_lines
@@ -153,12 +153,10 @@ def _place_held(members: Sequence[Member], rows: int, halo: Halo | None) -> tupl
             continue
         width = members[writer].width
         step = longest_step(width * buffer.dtype.itemsize, MMA.steps)
-        size, start = _padded(rows * _padded(width * buffer.dtype.itemsize, step), TILE_ALIGNMENT), 0
-        for other in sorted(in_use[writer], key=lambda each: each.start):
-            start = other.stop if other.start < start + size else start
-        held[buffer] = Held(start, rows, width, step)
+        span = first_fit(_padded(rows * _padded(width * buffer.dtype.itemsize, step), TILE_ALIGNMENT), in_use[writer])
+        held[buffer] = Held(span.start, rows, width, step)
         for each in in_use[writer : last + 1]:
-            each.append(range(start, start + size))
+            each.append(span)
     return held, [max((each.stop for each in spans), default=0) for spans in in_use]
 
 

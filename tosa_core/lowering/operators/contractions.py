@@ -5,6 +5,8 @@ from __future__ import annotations
 import itertools
 from collections.abc import Sequence
 
+import numpy as np
+
 from tosa_core.graph import Operator, Shape, Tensor
 from tosa_core.ir.expr import Expr, const, load
 from tosa_core.ir.fast_paths import FastPath
@@ -37,10 +39,24 @@ def _dense(accumulation: Accumulation, taps: View, weights: View) -> tuple[Expr,
     return accumulation.total(left, weights.broadcast(shape + reduced), depth), shape, reduced
 
 
-def _slides(op: Operator, taps: Shape) -> list[Slide]:
+def _slides(emitter: Emitter, op: Operator, weights: View, first_axis: int) -> tuple[list[Slide], View]:
+    """With the weights of the taps that they keep, which are along the axes from `first_axis` on."""
     pad, stride, dilation = (op.attributes[name] for name in ("pad", "stride", "dilation"))
-    sides = op.outputs[0].shape[1:-1]
-    return [Slide(side, taps[axis], -pad[2 * axis], stride[axis], dilation[axis]) for axis, side in enumerate(sides)]
+    sides, taps = op.outputs[0].shape[1:-1], weights.shape[first_axis:]
+    slides = [Slide(side, taps[axis], -pad[2 * axis], stride[axis], dilation[axis]) for axis, side in enumerate(sides)]
+    trimmed = [slide.trimmed(side) for slide, side in zip(slides, op.inputs[0].shape[1:-1], strict=True)]
+    can_trim = trimmed != slides and (op.outputs[0].dtype.is_integer or _are_finite(weights))
+    if not (can_trim and emitter.compilation.takes(FastPath.TRIMMED_WINDOWS)):
+        return slides, weights
+    for axis, (whole, kept) in enumerate(zip(slides, trimmed, strict=True), first_axis):
+        weights = weights.along(axis, (kept.start - whole.start) // whole.dilation, kept.taps)
+    return trimmed, weights
+
+
+def _are_finite(weights: View) -> bool:
+    """Whether they are known to be. Padding times infinity is NaN."""
+    buffer = weights.buffer
+    return buffer.data is not None and buffer.dtype.kind == "f" and bool(np.isfinite(weights.array()).all())
 
 
 def _staged_weights(emitter: Emitter, accumulation: Accumulation) -> View:
@@ -51,19 +67,20 @@ def _convolution(emitter: Emitter, op: Operator, order: Sequence[int] = ()) -> N
     """`order` takes the weights' axes to [OC, *taps, IC], if they are not so."""
     result, order = op.outputs[0], order or range(len(op.inputs[1].shape))
     accumulation = Accumulation(emitter, op.inputs[:2], op.inputs[3:], result.dtype, order[1:])
-    slides = _slides(op, tuple(op.inputs[1].shape[axis] for axis in order[1:-1]))
+    slides, weights = _slides(emitter, op, _staged_weights(emitter, accumulation).permute(order), 1)
     (taps,) = windows(emitter, accumulation.sources[0], accumulation.forms[0], slides)
-    total, shape, reduced = _dense(accumulation, taps, _staged_weights(emitter, accumulation).permute(order))
+    total, shape, reduced = _dense(accumulation, taps, weights)
     emitter.write_stored(result, _biased(emitter, total, op.inputs[2], shape, shape[-1:]), shape, reduced)
 
 
 def _depthwise(emitter: Emitter, op: Operator) -> None:
-    result, (*kernel, channels, multiplier) = op.outputs[0], op.inputs[1].shape
+    result, (channels, multiplier) = op.outputs[0], op.inputs[1].shape[2:]
     if channels == 1 < multiplier:  # as ExecuTorch writes the first layer for sound or a grey image
         _convolution(emitter, op, (3, 0, 1, 2))
         return
     accumulation = Accumulation(emitter, op.inputs[:2], op.inputs[3:], result.dtype, (0, 1), dense=False)
-    source, weights = accumulation.sources[0], _staged_weights(emitter, accumulation)
+    slides, weights = _slides(emitter, op, _staged_weights(emitter, accumulation), 0)
+    source, kernel = accumulation.sources[0], weights.shape[:2]
     if min(multiplier, channels) > 1 and emitter.compilation.takes(
         FastPath.REPEATED_CHANNELS, multiplier <= MOST_REPEATS
     ):
@@ -71,14 +88,14 @@ def _depthwise(emitter: Emitter, op: Operator) -> None:
         channels, multiplier = channels * multiplier, 1
         source = emitter.reshape(repeated, (*source.shape[:3], channels))
         weights = emitter.reshape(weights, (*kernel, channels, 1))
-    (taps,) = windows(emitter, source, accumulation.forms[0], _slides(op, tuple(kernel)))
+    (taps,) = windows(emitter, source, accumulation.forms[0], slides)
     if multiplier == 1:
         shape, left, right = result.shape, taps.permute([0, 1, 2, 5, 3, 4]), weights.permute([2, 0, 1])
     else:
         shape = (*result.shape[:3], channels, multiplier)
         left, right = taps.permute([0, 1, 2, 5, None, 3, 4]), weights.permute([2, 3, 0, 1])
     total = accumulation.total(left.broadcast((*shape, *kernel)), right.broadcast((*shape, *kernel)), 2)
-    emitter.write_stored(result, _biased(emitter, total, op.inputs[2], shape, shape[3:]), shape, tuple(kernel))
+    emitter.write_stored(result, _biased(emitter, total, op.inputs[2], shape, shape[3:]), shape, kernel)
 
 
 def _phases(op: Operator, axis: int) -> list[tuple[int, int, Slide]]:

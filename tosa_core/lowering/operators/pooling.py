@@ -21,11 +21,13 @@ PASS_COST = 10  # of writing an element and reading it back, in taps of a window
 
 
 def _slides(op: Operator) -> list[Slide]:
+    """Padding takes no part in a pool, and some exporters pool globally with a window far wider than the image."""
     if op.kind.endswith("ADAPTIVE"):
         kernel, stride, pad = (numbers(tensor) for tensor in op.inputs[-3:])
     else:
         kernel, stride, pad = (op.attributes[name] for name in ("kernel", "stride", "pad"))
-    return [Slide(op.outputs[0].shape[1 + axis], kernel[axis], -pad[2 * axis], stride[axis]) for axis in (0, 1)]
+    slides = (Slide(op.outputs[0].shape[1 + axis], kernel[axis], -pad[2 * axis], stride[axis]) for axis in (0, 1))
+    return [slide.trimmed(side) for slide, side in zip(slides, op.inputs[0].shape[1:3], strict=True)]
 
 
 def _taps(emitter: Emitter, op: Operator, fill: Expr) -> tuple[Expr, Shape]:

@@ -41,6 +41,13 @@ class Slide(NamedTuple):
     def end(self) -> int:
         return self.start + (self.outputs - 1) * self.stride + (self.taps - 1) * self.dilation + 1
 
+    def trimmed(self, side: int) -> Slide:
+        """Without the taps at either end that meet only padding, whatever the output. One tap always remains."""
+        last_start = self.start + (self.outputs - 1) * self.stride
+        first = min(max(-(last_start // self.dilation), 0), self.taps - 1)
+        last = min(max((side - 1 - self.start) // self.dilation, first), self.taps - 1)
+        return self._replace(taps=last - first + 1, start=self.start + first * self.dilation)
+
 
 def windows(emitter: Emitter, source: View, form: Form, *layouts: Sequence[Slide]) -> list[View]:
     """For each layout, a view [N, *outputs, *taps, C] of the source [N, *sides, C], with contiguous channels."""
