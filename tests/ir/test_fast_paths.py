@@ -91,6 +91,15 @@ def upsampled(dtype):
     return make
 
 
+def upsampled_to_few_channels(dtype):
+    def make(b):
+        x, zero_point = image(b, dtype, 1, 2, 4, 16), 5 * (dtype == "int8")
+        w, bias = weights(x, 3, 4, 6, 16), rng.integers(-9, 9, 3)
+        return b.transpose_conv2d(x, w, bias, zero_point, stride=2, out_pad=(-1, -1, -3, -1))
+
+    return make
+
+
 def time_steps(dtype):
     def make(b):
         x = image(b, dtype, 1, 4, 8, 16)
@@ -365,7 +374,11 @@ CASES = {
     FastPath.NARROW_BUFFERS: [("jit", squares), ("numpy", squares), ("cuda", squares)],
     FastPath.PACKED_POSITION: [("jit", positions), ("cuda", positions)],
     FastPath.RESIZE_PHASES: [("jit", resized)],
-    FastPath.SEPARABLE_POOL: [("jit", lambda b: b.max_pool2d(image(b, "fp32", 1, 9, 19, 32), (3, 5), 2))],
+    FastPath.JOINED_PHASES: [(where, upsampled_to_few_channels("int8")) for where in ("jit", "numpy", "cuda")],
+    FastPath.SEPARABLE_POOL: [
+        ("jit", lambda b: b.max_pool2d(image(b, "fp32", 1, 9, 19, 32), (3, 5), 2)),
+        ("jit", lambda b: b.avg_pool2d(image(b, "fp32"), kernel=(3, 5), stride=1, pad=(1, 1, 2, 2))),
+    ],
     FastPath.TRIMMED_WINDOWS: [
         *((where, dilated(dtype)) for where, dtype in (("jit", "int8"), ("numpy", "fp32"), ("cuda", "int8"))),
         ("jit", overhanging_depthwise),

@@ -201,3 +201,69 @@ def test_a_depthwise_convolution_of_one_channel_is_a_matrix_product(machine, dty
     x, weights = b.input("x", dtype, (2, 5, 1005, 1)), rng.integers(-99, 99, (3, 10, 1, 72))
     y = b.depthwise_conv2d(x, weights, rng.integers(-99, 99, 72), stride=(1, 5), input_zp=9 * (dtype == "int8"))
     assert uses_while_exact(b.build(y), machine, rng)["matrix_template"] == 1
+
+
+@on_each_width
+@pytest.mark.parametrize("dtype", ["int8", "fp32"])
+@pytest.mark.parametrize(
+    ("shape", "kernel", "stride", "out_pad"),
+    [
+        ((2, 33, 31, 64), (3, 4, 4), (2, 2), (-1, -1, -1, -1)),
+        ((1, 1, 200, 514), (1, 1, 512), (1, 128), (0, 0, -256, -255)),
+        ((1, 9, 11, 24), (8, 6, 2), (3, 2), (7, 0, -1, 5)),
+    ],
+)
+def test_a_transposed_convolution_to_few_channels_is_one_product(machine, dtype, shape, kernel, stride, out_pad, rng):
+    b, zero_points = Builder(), (9, -2) if dtype == "int8" else ()
+    x, weights = b.input("x", dtype, shape), rng.integers(-99, 99, (*kernel, shape[3]))
+    y = b.transpose_conv2d(x, weights, rng.integers(-99, 99, kernel[0]), *zero_points, stride=stride, out_pad=out_pad)
+    uses = uses_while_exact(b.build(b.clamp(y, 0, 999) if y.dtype.is_float else b.rescale(y, scale=1e-3)), machine, rng)
+    assert uses["joined_phases"] == uses["matrix_template"] == 1
+
+
+@on_each_width
+@pytest.mark.parametrize("dtype", ["int8", "fp32"])
+@pytest.mark.parametrize(("sides", "dilation"), [((28, 28), 36), ((14, 40), 24), ((1, 1), 1)])
+def test_taps_that_meet_only_padding_are_dropped(machine, dtype, sides, dilation, rng):
+    b, zero_points = Builder(), (9, -2) if dtype == "int8" else ()
+    x, window = b.input("x", dtype, (2, *sides, 160)), {"pad": dilation, "dilation": dilation}
+    dense = b.conv2d(x, rng.integers(-99, 99, (96, 3, 3, 160)), np.arange(96), *zero_points, **window)
+    depthwise = b.depthwise_conv2d(x, rng.integers(-99, 99, (3, 3, 160, 1)), np.arange(160), *zero_points, **window)
+    assert uses_while_exact(b.build(dense, depthwise), machine, rng)["trimmed_windows"] == 2
+
+
+def test_padding_times_an_infinite_weight_stays_nan():
+    b, weights = Builder(), np.ones((16, 3, 3, 8))
+    weights[5, 0, 0] = np.inf
+    graph = b.build(b.conv2d(b.input("x", "fp32", (1, 1, 1, 8)), weights, pad=1))
+    (got,) = tosa_core.run(graph, np.ones((1, 1, 1, 8), np.float32), "jit").values()
+    np.testing.assert_equal(got.reshape(-1), np.where(np.arange(16) == 5, np.nan, 8))
+
+
+@on_each_width
+@pytest.mark.parametrize(("channels", "taps"), [(64, 3), (32, 1), (1, 5)])
+def test_a_float_convolution_to_one_channel_runs_in_plain_loops(machine, channels, taps, rng):
+    b = Builder()
+    x, weights = b.input("x", "fp32", (1, 61, 67, channels)), rng.integers(-99, 99, (1, taps, taps, channels))
+    uses = uses_while_exact(b.build(b.conv2d(x, weights, [3], pad=taps // 2)), machine, rng, fast_paths=DIRECT)
+    assert "matrix_template" not in uses or machine.vector_bytes < 32
+
+
+@pytest.mark.parametrize("machine", [*WIDTHS, imitation("arm-dotprod")], ids=range(len(WIDTHS) + 1))
+@pytest.mark.parametrize(("taps", "stride", "dilation"), [(17, 2, 1), (31, 1, 1), (34, 1, 2)])
+def test_long_depthwise_filters_along_time(machine, taps, stride, dilation, rng):
+    b, outputs = Builder(), []
+    for axis in (0, 1):
+        sides, kernel = ((3, 301), (1, taps)) if axis else ((301, 3), (taps, 1))
+        x, weights = b.input(f"x{axis}", "int8", (2, *sides, 80)), rng.integers(-128, 128, (*kernel, 80, 1))
+        y = b.depthwise_conv2d(x, weights, np.arange(80), stride=stride, dilation=dilation, input_zp=11)
+        outputs.append(b.rescale(y, scale=rng.uniform(1e-3, 3e-3, 80)))
+    assert uses_while_exact(b.build(*outputs), machine, rng)["depthwise_template"] == 2
+
+
+@pytest.mark.parametrize("dtype", ["int8", "int16", "fp32"])
+def test_a_wide_average_pool_goes_across_and_then_down(dtype, rng):
+    b, zero_points = Builder(), (-100, 7) if dtype == "int8" else ()
+    x = b.input("x", dtype, (2, 65, 70, 20))
+    graph = b.build(b.avg_pool2d(x, *zero_points, kernel=(15, 11), stride=(2, 1), pad=(7, 7, 3, 9)))
+    assert uses_while_exact(graph, HOST, rng)["separable_pool"] == 1

@@ -21,6 +21,7 @@ class FastPath(enum.StrEnum):
     BLENDED_ROWS = enum.auto()
     PACKED_POSITION = enum.auto()
     RESIZE_PHASES = enum.auto()
+    JOINED_PHASES = enum.auto()
     SEPARABLE_POOL = enum.auto()
     TRIMMED_WINDOWS = enum.auto()
     # Both compilers'.

@@ -14,6 +14,7 @@ from typing import NamedTuple
 import numpy as np
 
 from tosa_core.ir import Compilation, FastPath, Kernel, View
+from tosa_core.plugin import Shape
 from tosa_jit_backend.schedule.counts import steps
 from tosa_jit_backend.schedule.epilogues import starting_values
 from tosa_jit_backend.schedule.narrowing import in_pack_order, pack_order
@@ -44,8 +45,8 @@ class DepthwiseSchedule:
         self.order = pack_order(self.width) if is_woven else list(range(self.lanes))
         self.sum, self.start = starting_values(self.kernel, only_constants=True)
         rank, views = len(kernel.shape), [arg.view for arg in kernel.reductions()[0].args if arg.view]
-        self.left, self.right = (v if len(kernel.reduced) == 2 else v.split(rank, 1, v.shape[-1]) for v in views)
-        rows, columns = self.left.shape[rank:]
+        rows, columns = _window(kernel, machine)
+        self.left, self.right = (v if len(kernel.reduced) == 2 else v.split(rank, rows, columns) for v in views)
         slides = (n for n in range(1, columns) if n * self.left.strides[-1] == self.left.strides[rank - 2])
         has_room = dot.group > 2 and rows % dot.group and rank > 2
         self.rows = 2 if has_room and self.left.strides[rank - 3] == self.left.strides[rank] else 1  # of the result
@@ -68,7 +69,7 @@ class DepthwiseSchedule:
         is_fixed = right.buffer.data is not None and not any(right.strides[: rank - 1])
         if not (is_narrow and is_small and has_vectors and is_fixed and compilation.wants(FastPath.DEPTHWISE_TEMPLATE)):
             return None
-        dot, is_tall = machine.dots()[0], len(kernel.reduced) == 2 and kernel.reduced[0] > 2
+        dot, is_tall = machine.dots()[0], _window(kernel, machine)[0] > 2
         takes_bytes = dot.group == 4 and dot.left == left.buffer.dtype and node.args[1].bits == 8
         if not (takes_bytes and compilation.takes(FastPath.DEPTHWISE_BYTES, is_tall)):
             dot = next(dot for dot in machine.dots() if dot.left == I16)
@@ -86,6 +87,13 @@ class DepthwiseSchedule:
         firsts = np.minimum(np.arange(0, channels, self.lanes), channels - self.lanes)
         blocks = groups[firsts[:, None] + self.order].swapaxes(1, 2)
         return View.of_array(blocks.reshape(len(firsts), len(self.uses), -1))
+
+
+def _window(kernel: Kernel, machine: Machine) -> Shape:
+    """A row of taps keeps a sum in registers for each, so a long one is taken as a column."""
+    if len(kernel.reduced) == 2:
+        return kernel.reduced
+    return (*kernel.reduced, 1) if kernel.reduced[0] > machine.registers // 2 else (1, *kernel.reduced)
 
 
 def _groups(rows: int, new: range, size: int) -> list[tuple[Tap, ...]]:

@@ -17,7 +17,7 @@ from tosa_core.ir.target import IntegerProduct
 from tosa_core.ir.views import View
 from tosa_core.lowering.emitter import Emitter, NumpyType, spread
 from tosa_core.lowering.encodings import decode, encode
-from tosa_core.lowering.operators.arithmetic import checked_sum, reduction, zero_point
+from tosa_core.lowering.operators.arithmetic import checked_sum, reduction, sum_type, zero_point
 from tosa_core.lowering.operators.windows import Form
 
 # A dot that subtracts its own zero points must fit 32 bits. Every tile of it sums its operands again, which is more
@@ -106,7 +106,7 @@ class Accumulation:
         if load(operand).is_constant:
             return constant(np.asarray(distinct.array().sum(tuple(range(-depth, 0)), np.int64)), shape)
         total = reduction("add", load(distinct).to(Kind.INT), math.prod(reduced))
-        return load(self.emitter.compute(total, outer, np.dtype(f"int{max(total.bits, 32)}"), reduced).broadcast(shape))
+        return load(self.emitter.compute(total, outer, sum_type(total), reduced).broadcast(shape))
 
 
 def _factor(view: View, bounds: Bounds) -> Expr:

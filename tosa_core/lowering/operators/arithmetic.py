@@ -5,11 +5,13 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
+
 from tosa_core.graph import Operator, Shape, Tensor
 from tosa_core.graph.dtypes import DType
 from tosa_core.ir.expr import Expr, Kind, apply, const
 from tosa_core.ir.primitives import INT64_BOUNDS
-from tosa_core.lowering.emitter import Emitter
+from tosa_core.lowering.emitter import Emitter, NumpyType
 
 Lowering = Callable[[Emitter, Operator], None]
 
@@ -86,3 +88,8 @@ def scaled(value: Expr, multiplier: Expr, addend: Expr, shift: Expr) -> Expr:
         least, most = (apply("scale", const(end), multiplier, addend, shift) for end in (value.lo, value.hi))
         return result.within(least.lo, most.hi)
     return result
+
+
+def sum_type(total: Expr) -> NumpyType:
+    """In which a sum is kept whole between two kernels."""
+    return total.kind.dtype if total.kind.is_float else np.dtype(f"int{max(total.bits, 32)}")

@@ -14,13 +14,14 @@ from tosa_core.ir.views import View
 from tosa_core.lowering.emitter import Emitter
 from tosa_core.lowering.encodings import decode, encode
 from tosa_core.lowering.operators.accumulation import Accumulation
-from tosa_core.lowering.operators.arithmetic import Lowering, checked_add
+from tosa_core.lowering.operators.arithmetic import Lowering, checked_add, sum_type
 from tosa_core.lowering.operators.block_scaled import unscaled
 from tosa_core.lowering.operators.layout import numbers
 from tosa_core.lowering.operators.windows import Slide, windows
 
 # A depthwise multiplier up to this is too short for a vector, so the input's channels are repeated instead.
 MOST_REPEATS = 7
+FEW_CHANNELS = 8  # with no more, one phase of a transposed convolution leaves half of a vector idle
 
 
 def _biased(emitter: Emitter, total: Expr, bias: Tensor, shape: Shape, channels: Shape) -> Expr:
@@ -75,7 +76,7 @@ def _convolution(emitter: Emitter, op: Operator, order: Sequence[int] = ()) -> N
 
 def _depthwise(emitter: Emitter, op: Operator) -> None:
     result, (channels, multiplier) = op.outputs[0], op.inputs[1].shape[2:]
-    if channels == 1 < multiplier:  # as ExecuTorch writes the first layer for sound or a grey image
+    if channels == 1:  # as ExecuTorch writes the first layer for sound or a grey image
         _convolution(emitter, op, (3, 0, 1, 2))
         return
     accumulation = Accumulation(emitter, op.inputs[:2], op.inputs[3:], result.dtype, (0, 1), dense=False)
@@ -112,9 +113,33 @@ def _phases(op: Operator, axis: int) -> list[tuple[int, int, Slide]]:
     return phases
 
 
+def _joined_phases(emitter: Emitter, op: Operator, accumulation: Accumulation) -> View:
+    """Where each stride divides the kernel, all phases have the same windows, and so can be columns of one product."""
+    batch, *sides, channels = op.outputs[0].shape
+    (down, across), pads = op.attributes["stride"], op.attributes["out_pad"][::2]
+    weights, slides, crops = _staged_weights(emitter, accumulation), [], []
+    for axis, side, stride, before in zip((1, 3), sides, (down, across), pads, strict=True):
+        taps, (first, crop) = weights.shape[axis] // stride, divmod(-before, stride)
+        weights = weights.split(axis, taps, stride).along(axis, taps - 1, taps, -1)
+        slides.append(Slide((crop + side - 1) // stride + 1, taps, first - taps + 1))
+        crops.append(crop)
+    weights = weights.permute([2, 4, 0, 1, 3, 5])
+    (views,) = windows(emitter, accumulation.sources[0], accumulation.forms[0], slides)
+    columns = emitter.reshape(weights, (down * across * channels, *weights.shape[3:]))
+    total, shape, reduced = _dense(accumulation, views, columns)
+    sums = emitter.compute(total, shape, sum_type(total), reduced).split(3, down, across, channels)
+    image = emitter.reshape(sums.permute([0, 1, 3, 2, 4, 5]), (batch, shape[1] * down, shape[2] * across, channels))
+    return image.slice((0, *crops, 0), op.outputs[0].shape)
+
+
 def _transposed(emitter: Emitter, op: Operator) -> None:
     tensor, bias, strides = op.outputs[0], op.inputs[2], op.attributes["stride"]
     accumulation = Accumulation(emitter, op.inputs[:2], op.inputs[3:], tensor.dtype, (1, 2, 3))
+    is_even = max(strides) > 1 and not any(np.remainder(op.inputs[1].shape[1:3], strides))
+    if is_even and emitter.compilation.takes(FastPath.JOINED_PHASES, tensor.shape[3] <= FEW_CHANNELS):
+        sums = _joined_phases(emitter, op, accumulation)
+        emitter.write_stored(tensor, _biased(emitter, load(sums), bias, sums.shape, sums.shape[3:]), sums.shape)
+        return
     phases = list(itertools.product(_phases(op, 0), _phases(op, 1)))
     layouts = [[slide for _, _, slide in phase] for phase in phases]
     result = emitter.allocate_result(tensor)

@@ -23,6 +23,9 @@ SUMS_IN_FLIGHT = 8  # fewer leave the multipliers waiting for results
 LARGE_WEIGHTS = 1 << 17
 STREAM_TIMES = 1, 0.95, 0.91, 0.9  # to read a byte, with one stream and more
 STREAM_VECTORS = SPARE_REGISTERS = 4
+# In steps of one vector of a tile: a trip of a plain loop for floats and for integers, and packing such a vector.
+LOOP_STEPS, PACKING_STEPS = (2.5, 3.5), 2
+COMBINING_STEPS = 2  # trips of a plain loop, to add up a vector's lanes
 COLD_WEIGHTS = 1 << 14  # more than the first cache holds as floats
 
 
@@ -81,7 +84,23 @@ def _plainest(kernel: Kernel, machine: Machine, compilation: Compilation) -> Til
     reach = max(product.left.buffer.nbytes, math.prod(kernel.reduced) * 16 * machine.vector_bytes)
     if reach >= 1 << 31 or not compilation.wants(FastPath.ASSEMBLY_LOOP):  # an offset there has 32 bits
         dot = dot._replace(mnemonic=None)
-    return Tiling(product, dot, lanes) if compilation.wants(FastPath.MATRIX_TEMPLATE) else None
+    plain = Tiling(product, dot, lanes)
+    return plain if compilation.wants(FastPath.MATRIX_TEMPLATE, not _is_too_narrow(plain)) else None
+
+
+def _is_too_narrow(plain: Tiling) -> bool:
+    """A few columns leave most of a tile's lanes idle. Plain loops fill theirs along the depth, or along the pixels."""
+    left, right, rank, lanes = plain.product.left, plain.product.right, plain.rank, plain.lanes
+    columns, (*outer, run) = left.shape[rank - 1], left.shape[rank:]
+    if columns * 2 > lanes or (plain.dot.group > 1 and plain.dot.accumulator != "i32"):
+        return False
+    vectors = steps(run, lanes) * math.prod(outer) + COMBINING_STEPS
+    if any(left.strides[axis] == 1 and left.shape[axis] >= lanes for axis in plain.product.row_axes):
+        vectors = min(vectors, steps(run * math.prod(outer), lanes))
+    rows = math.prod(left.shape[axis] for axis in plain.product.row_axes)
+    packing = PACKING_STEPS / rows if right.buffer.data is None else 0
+    tile_steps = steps(run, plain.dot.group) * math.prod(outer) * (1 + packing)
+    return columns * vectors * LOOP_STEPS[plain.dot.group > 1] < tile_steps
 
 
 def _streams(tiling: Tiling, machine: Machine, threads: int) -> int:
