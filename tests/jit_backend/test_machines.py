@@ -4,6 +4,7 @@ import ctypes
 import dataclasses
 import itertools
 import os
+import pickle
 import re
 import subprocess
 import sys
@@ -72,6 +73,28 @@ def test_each_machines_code_has_its_dot_product_instruction(case, name):
     assembly = target_machine(machine).emit_assembly(parse(kernels_of(case[0], machine), machine))
     assert re.search(instruction, assembly)
     assert "pmaddubsw" not in assembly
+
+
+COMPILE = """
+import pickle, sys
+from tosa_jit_backend.llvm.binding import object_code, target_machine
+source, machine = pickle.load(sys.stdin.buffer)
+sys.stdout.buffer.write(object_code(source, machine, target_machine(machine)))
+"""
+
+
+@pytest.mark.parametrize("name", ["avx512-vnni", "avx512-vbmi", "avx512-bf16"])
+def test_each_machines_code_compiles_when_only_some_lanes_of_a_byte_shuffle_are_stored(name):
+    """LLVM runs in a process of its own, which can be ended if it loops."""
+    b, outputs, machine = Builder(), [], MACHINES[name][0]
+    for at, (columns, dtype) in enumerate(itertools.product((2, 4, 5, 6), ("int16", "fp32"))):
+        y = b.matmul(b.input(f"x{at}", "int8", (2, 8, 5)), b.input(f"y{at}", "int8", (2, 5, columns)))
+        outputs.append(b.cast(b.rescale(y, scale=0.001), dtype))
+    y = b.conv2d(b.input("x", "int8", (2, 1, 2, 1)), [[[[7], [0]]]], pad=(1, 0, 1, 0), input_zp=35)
+    source = kernels_of(b.build(*outputs, b.cast(b.rescale(y, scale=2**-10, output_zp=-128), "int16")), machine)
+    assert "packsswb.512" in source
+    code = subprocess.check_output([sys.executable, "-c", COMPILE], input=pickle.dumps((source, machine)), timeout=60)
+    assert code.startswith(b"\x7fELF")
 
 
 # All that the linker must find in the process, besides CPython's functions.

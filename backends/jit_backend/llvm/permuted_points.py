@@ -8,7 +8,7 @@ from typing import NamedTuple
 from tosa_core.ir import Expr, Store, View
 from tosa_core.plugin import Shape
 from tosa_jit_backend.llvm.arithmetic import widened
-from tosa_jit_backend.llvm.builder import Value
+from tosa_jit_backend.llvm.builder import Function, Value
 from tosa_jit_backend.llvm.point import Context, Place, Point, element_type
 from tosa_jit_backend.schedule.loops.flat_lanes import lane_offsets, span_starts
 from tosa_jit_backend.schedule.loops.schedule import SHUFFLED_STRIDE
@@ -105,11 +105,10 @@ class JoinedPoint(Point):
 
     def store(self, store: Store) -> None:
         """Pieces that follow one another in memory are stored as one."""
-        runs, value, item = (
-            list[tuple[Value, int, list[int]]](),
-            self.stored_value(store),
-            store.view.buffer.dtype.itemsize,
-        )
+        runs: list[tuple[Value, int, list[int]]] = []
+        value, item = self.stored_value(store), store.view.buffer.dtype.itemsize
+        if any(real < self._lanes for _, real in self._pieces):
+            value = _fenced(self.fn, value)
         for at, (place, real) in enumerate(self._pieces):
             pointer, skip = self.context.address_parts(store.view, place)
             if not runs or (runs[-1][0], runs[-1][1] + len(runs[-1][2]) * item) != (pointer, skip):
@@ -117,3 +116,8 @@ class JoinedPoint(Point):
             runs[-1][2].extend(range(at * self._lanes, at * self._lanes + real))
         for pointer, skip, lanes in runs:
             self.fn.store(self.fn.moved(pointer, skip), self.fn.shuffle(value, lanes))
+
+
+def _fenced(fn: Function, value: Value) -> Value:
+    """Hides which lanes are used. LLVM 22 can loop forever on a shuffle of 64 bytes, if it knows that some are not."""
+    return fn.cast("bitcast", fn.overloaded("arithmetic.fence", fn.cast("bitcast", value, "float")), value.element)
