@@ -102,6 +102,15 @@ def test_a_pool_far_wider_than_its_input_takes_no_more_memory_than_a_fitting_one
     np.testing.assert_array_equal(top, values.max((1, 2), keepdims=True))
 
 
+def test_a_sum_that_a_transposed_convolution_crops_may_overflow(backend):
+    b, values = Builder(), np.full((1, 1, 1, 70_000), -128)
+    taps = np.broadcast_to(np.array([-128, 1])[:, None], (1, 1, 2, 70_000))
+    x = b.input("x", "int8", values.shape)
+    graph = b.build(b.transpose_conv2d(x, taps, input_zp=127, stride=(1, 2), out_pad=(0, 0, -1, 0)))
+    (got,) = tosa_core.run(graph, values, backend=backend).values()
+    assert got.reshape(-1).tolist() == [-255 * 70_000]
+
+
 def test_a_trimmed_window_keeps_every_tap_that_meets_the_input():
     sizes = itertools.product(range(1, 5), range(1, 6), range(-9, 4), range(1, 4), range(1, 4), range(1, 4))
     for *fields, side in sizes:

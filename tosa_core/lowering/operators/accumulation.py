@@ -38,7 +38,7 @@ class Accumulation:
         dense: bool = True,
     ) -> None:
         """`depth_axes` are the right operand's axes that are summed over. Block-scaled operands have no zero points."""
-        self.emitter, self.result, self._is_dense = emitter, result, dense
+        self.emitter, self.result, self._is_dense, self.may_overflow = emitter, result, dense, False
         self.sources = emitter.view(operands[0]), emitter.parameter_view(operands[1])
         zeros = [zero_point(emitter, tensor) for tensor in zero_points]
         if result.is_float:

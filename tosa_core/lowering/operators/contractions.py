@@ -136,7 +136,8 @@ def _transposed(emitter: Emitter, op: Operator) -> None:
     tensor, bias, strides = op.outputs[0], op.inputs[2], op.attributes["stride"]
     accumulation = Accumulation(emitter, op.inputs[:2], op.inputs[3:], tensor.dtype, (1, 2, 3))
     is_even = max(strides) > 1 and not any(np.remainder(op.inputs[1].shape[1:3], strides))
-    if is_even and emitter.compilation.takes(FastPath.JOINED_PHASES, tensor.shape[3] <= FEW_CHANNELS):
+    can_join = is_even and not accumulation.may_overflow  # sums that are then cropped must not be checked
+    if can_join and emitter.compilation.takes(FastPath.JOINED_PHASES, tensor.shape[3] <= FEW_CHANNELS):
         sums = _joined_phases(emitter, op, accumulation)
         emitter.write_stored(tensor, _biased(emitter, load(sums), bias, sums.shape, sums.shape[3:]), sums.shape)
         return
