@@ -2,6 +2,7 @@ import hashlib
 import json
 import tracemalloc
 import zipfile
+from concurrent.futures import ThreadPoolExecutor, wait
 from pathlib import Path
 
 import numpy as np
@@ -9,7 +10,7 @@ import pytest
 
 import tosa_core
 from tosa_core import Builder
-from tosa_core.datasets import chunks, known_faults, samples
+from tosa_core.datasets import blocks, chunks, known_faults, samples
 
 SCORES = np.int32([[1, 9, 2], [7, 1, 2], [1, 2, 3], [5, 6, 1]])
 LABELS = [1, 0, 2, 0]
@@ -84,7 +85,15 @@ def test_a_graph_with_variables_runs_in_order_and_does_not_resume(run):
     assert "cannot resume" in run("stack.npz", "-o", "out").err
 
 
-def test_a_stacked_file_is_never_held_whole(run):
+def test_a_stacked_file_is_never_held_whole(run, monkeypatch):
+    class EagerReader(ThreadPoolExecutor):
+        """Always wins the race with the model's thread, which is when most is held."""
+
+        def submit(self, *call):
+            wait([future := super().submit(*call)])
+            return future
+
+    monkeypatch.setattr(blocks, "ThreadPoolExecutor", EagerReader)
     np.savez("large.npz", x=np.zeros((800, 25_000), np.int32))
     run("stack.npz")
     tracemalloc.start()

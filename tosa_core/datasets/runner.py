@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import collections
 import contextlib
+import functools
 import itertools
 import time
 from collections.abc import Callable, Iterator
@@ -96,7 +97,8 @@ def _mapped(model: Model, blocks: Iterator[Any], client: Any) -> Iterator[Any]:
     """A CPU takes a whole block at once, on all its threads. A cluster or a GPU is kept busy by an unbroken stream."""
     if client is not None or model.batch_size > 1:
         return model.map(itertools.chain.from_iterable(blocks), client=client, return_errors=True)
-    return itertools.chain.from_iterable(model.map(block, return_errors=True) for block in blocks)
+    # A generator's variable would keep the last block alive while the one after next is read.
+    return itertools.chain.from_iterable(map(functools.partial(model.map, return_errors=True), blocks))
 
 
 class _Successes:
