@@ -30,13 +30,12 @@ from tosa_jit_backend.llvm.emitter import emit
 from tosa_jit_backend.runtime.driver import BUDGET
 from tosa_jit_backend.runtime.plan import Plan, Row, is_brief, named_operators, with_slack
 from tosa_jit_backend.runtime.structures import StepKind
+from tosa_jit_backend.schedule.operand_types import BORROWED_BYTES
 from tosa_jit_backend.schedule.scheduler import Schedule, schedule_program
 from tosa_jit_backend.schedule.threads import CHUNKS_A_THREAD, chunk_counts
 from tosa_jit_backend.target import Machine
 
 STEP_COST = 1 << 10  # in multiply-adds
-# Copying a smaller input or output takes less time than pointing the kernels at it.
-BORROWED_BYTES = 1 << 18
 SPARE_ARENA_BYTES = 16 << 20  # what threads may add to the arena, to keep to their own bytes
 
 

@@ -31,6 +31,7 @@ class DotInstruction(NamedTuple):
     accumulates: bool = True  # False if it only multiplies, so that an addition and a spare register must follow
     takes_words: bool = False  # whether the intrinsic takes each group as one 32-bit lane
     rows: int = 1  # that its lanes are shared among, row after row
+    parts: int = 1  # lanes for each sum. Each takes one of the group's products, and they are added up at the end.
 
     @property
     def sum_bytes(self) -> int:

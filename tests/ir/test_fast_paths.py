@@ -110,6 +110,16 @@ def time_steps(dtype):
     return make
 
 
+def grouped(dtype, groups):
+    def make(b):
+        x, depth, zero_point = image(b, dtype), 32 // groups, 5 * (dtype == "int8")
+        parts = (b.slice(x, (0, 0, 0, first), (1, 4, 8, depth)) for first in range(0, 32, depth))
+        layers = ((part, weights(x, depth, 3, 3, depth), rng.integers(-9, 9, depth), zero_point) for part in parts)
+        return b.concat([b.conv2d(*layer, pad=1) for layer in layers], 3)
+
+    return make
+
+
 def depthwise(multiplier):
     def make(b):
         x = image(b, "int8", 1, 4, 8, 32 // multiplier)
@@ -233,10 +243,11 @@ def narrow_product(values, dtype):
     return make
 
 
-def few_columns(count):
+def few_columns(count, dtype="int8"):
     def make(b):
-        x = image(b, "int8", 1, 4, 8, 8)
-        return b.conv2d(x, weights(x, count, 3, 3, 8), rng.integers(-999, 999, count), pad=1, input_zp=5)
+        x = image(b, dtype, 1, 4, 8, 8)
+        bias = rng.integers(-999, 999, count) * (0.001 if x.dtype.is_float else 1)
+        return b.conv2d(x, weights(x, count, 3, 3, 8), bias, pad=1, input_zp=5 * (dtype == "int8"))
 
     return make
 
@@ -336,7 +347,7 @@ EPILOGUES = {
     ),
     "require": (
         lambda b, y: b.add(with_constants(b, y), image(b, "int32", *y.shape)),
-        lambda b, y: b.pow(b.clamp(y, 1, 2, "IGNORE"), b.abs(b.clamp(image(b, "fp32"), -2, 2, "IGNORE"))),
+        lambda b, y: b.pow(b.clamp(y, 1, 2, "IGNORE"), b.abs(b.clamp(image(b, "fp32", *y.shape), -2, 2, "IGNORE"))),
     ),
     "conversion": (lambda b, y: b.cast(rescaled(b, y), "fp32"), lambda b, y: b.cast(y, "fp16")),
 }
@@ -375,6 +386,10 @@ CASES = {
     FastPath.PACKED_POSITION: [("jit", positions), ("cuda", positions)],
     FastPath.RESIZE_PHASES: [("jit", resized)],
     FastPath.JOINED_PHASES: [(where, upsampled_to_few_channels("int8")) for where in ("jit", "numpy", "cuda")],
+    FastPath.JOINED_GROUPS: [
+        *((where, grouped("int8", 8)) for where in ("jit", "avx2", "numpy", "cuda")),
+        *((where, grouped("fp32", 4)) for where in ("jit", "cuda")),
+    ],
     FastPath.SEPARABLE_POOL: [
         ("jit", lambda b: b.max_pool2d(image(b, "fp32", 1, 9, 19, 32), (3, 5), 2)),
         ("jit", lambda b: b.avg_pool2d(image(b, "fp32"), kernel=(3, 5), stride=1, pad=(1, 1, 2, 2))),
@@ -390,6 +405,12 @@ CASES = {
     FastPath.BYTE_SUMS: [("x86", byte_sums), ("avx2", byte_sums)],
     FastPath.DEPTHWISE_BYTES: [("vnni", depthwise(1))],
     FastPath.UNPACKED_OPERAND: [("jit", few_queries(True)), ("jit", few_queries(False))],
+    FastPath.PARTIAL_SUMS: [
+        ("avx512", few_columns(3, "fp32"), FastPath.SHARED_TAPS, FastPath.SKIPPED_PADDING),
+        ("avx512", few_columns(22, "fp32")),
+        ("avx512", grouped("fp32", 8)),
+        ("avx2", few_columns(4, "fp32")),
+    ],
     FastPath.BF16_PRODUCT: [("bf16", bf16_product)],
     FastPath.PAIRED_ROWS: [("i8mm", INT8), ("i8mm", computed_product)],
     FastPath.SKIPPED_PADDING: [

@@ -203,3 +203,29 @@ def test_the_variants_of_a_dynamic_graph_share_their_packed_weights(name, dtype)
         kept = tracemalloc.get_traced_memory()[0]
         tracemalloc.stop()
         assert kept < weights.size
+
+
+def test_jit_scatters_into_its_own_copy_of_a_small_input_and_leaves_the_callers_alone():
+    model, past = tosa_core.compile(exported(), "jit", noisy_scratch=True), np.zeros((1, ROWS, WIDTH), np.int32)
+    samples = [{"past": past, "at": np.int32([[row]]), "rows": np.ones((1, 1, WIDTH), np.int32)} for row in range(4)]
+    results = [*map(model.run, samples), *model.map(samples)]
+    assert [np.flatnonzero(each["present"][0, :, 0]).tolist() for each in results] == [[0], [1], [2], [3]] * 2
+    assert model.fast_paths["in_place"] == 1 and not past.any()
+
+
+@pytest.mark.parametrize("fast_paths", [{}, {"borrowed_arrays": True}])
+def test_inputs_share_memory_with_nothing_that_is_still_needed(backend, fast_paths):
+    b = Builder()
+    first, second, third, fourth = (b.input(name, "int32", (1, 3, 1)) for name in "abcd")
+    (chosen,) = b.cond_if(b.input("which", "bool", (1,)), [first, second], lambda x, _: x, lambda _, y: y)
+    old = b.variable_read(variable := b.variable("v", "int32", (1, 3, 1), 0))
+    at, row = b.constant([[1]], "int32"), b.constant([[[9]]], "int32")
+    b.variable_write(variable, b.scatter(fourth, at, row))
+    graph = b.build(chosen, b.scatter(third, at, row), b.negate(third), b.negate(old))
+    model = tosa_core.compile(graph, backend, fast_paths=fast_paths)
+    for call, which in enumerate((True, False, True)):
+        inputs = [np.full((1, 3, 1), 10 * call + at, np.int32) for at in range(4)]
+        got = [each.ravel().tolist() for each in model.run([*inputs, np.array([which])]).values()]
+        kept, before = 10 * call + 2, [7 - 10 * call, -9, 7 - 10 * call] if call else [0] * 3
+        assert got == [[10 * call + (not which)] * 3, [kept, 9, kept], [-kept] * 3, before]
+        assert all((each == 10 * call + at).all() for at, each in enumerate(inputs))

@@ -107,6 +107,21 @@ def _inverted_residual(draft: Draft, dtype: DType) -> Tensor:
     return _with_residual(draft, x, _convolved(draft, mixed, 1, 1, x.shape[-1]))
 
 
+def _grouped_convolution(draft: Draft, dtype: DType) -> Tensor:
+    groups, depth = draft.pick(2, 3, 4, 6, 8, 13, 16, 32), draft.pick(1, 2, 3, 4, 4, 8, 8, 16, 24, 32)
+    x, parts = image(draft, dtype, groups * depth), []
+    choices = draft.random.getstate()
+    for group in range(groups):
+        draft.random.setstate(choices)  # the groups have the same form, and other values
+        part = draft.b.slice(x, (0, 0, 0, group * depth), (*x.shape[:3], depth))
+        channels = draft.pick(depth, depth, depth, 2 * depth, 5)
+        parts.append(_convolved(draft, part, draft.pick(1, 3, 3, 3, 5), draft.pick(1, 1, 2), channels))
+    if len({part.type_name for part in parts}) > 1:
+        raise Unsuitable
+    result: Tensor = draft.b.concat(parts, 3)
+    return draft.sized(result, *draft.size(parts[0]))
+
+
 def _after_relu(draft: Draft, dtype: DType) -> Tensor:
     """The last layers of a network, or attention's weights and values, whose zeros can be skipped."""
     if dtype is not DType.INT8:
@@ -206,6 +221,7 @@ _BLOCKS: list[tuple[float, Callable[[Draft, DType], Tensor]]] = [
     (1.5, _residual_block),
     (1.5, _inverted_residual),
     (1.5, _after_relu),
+    (1, _grouped_convolution),
     (2, _linear),
     (1, _pointwise),
     (1, _feed_forward),

@@ -22,6 +22,7 @@ class FastPath(enum.StrEnum):
     PACKED_POSITION = enum.auto()
     RESIZE_PHASES = enum.auto()
     JOINED_PHASES = enum.auto()
+    JOINED_GROUPS = enum.auto()
     SEPARABLE_POOL = enum.auto()
     TRIMMED_WINDOWS = enum.auto()
     # Both compilers'.
@@ -37,6 +38,7 @@ class FastPath(enum.StrEnum):
     CUT_SUMS = enum.auto()
     SPLIT_BYTES = enum.auto()
     ROW_BLOCKS = enum.auto()
+    PARTIAL_SUMS = enum.auto()
     BF16_PRODUCT = enum.auto()
     PAIRED_ROWS = enum.auto()
     SHARED_TAPS = enum.auto()

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import numpy.typing as npt
 
+from tosa_core.graph import Operator
 from tosa_core.graph.dtypes import DType
 
 
@@ -33,3 +34,9 @@ class Target(NamedTuple):
     narrow_floats: Callable[[bool, int], Sequence[DType]] = lambda dense, run: ()
     # Whether a dense int8 dot can subtract zero points itself, which saves the kernels that would sum its operands.
     folds_zero_points: bool = False
+    # A smaller input is the backend's own copy, made anew for each call, so kernels may overwrite it.
+    copied_input_bytes: int = 0
+    # Whether the groups of a convolution do better as one product, given the CONV2D of one of them.
+    joins_groups: Callable[[Operator], bool] = lambda convolution: True
+    # The columns that a product computes at once. Narrower integer groups are joined to fill them.
+    lanes: int = 16

@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import itertools
+from collections.abc import Iterator, Sequence
 
 from tosa_core.graph import Graph, Operator
 from tosa_core.graph.recursion import Recursive, trampoline
 from tosa_core.host.snapshots import ConstantPages
 from tosa_core.ir.expr import load
+from tosa_core.ir.fast_paths import FastPath
 from tosa_core.ir.program import Branch, Loop, Program, Step
 from tosa_core.ir.views import Buffer, View
 from tosa_core.lowering.emitter import Emitter
+from tosa_core.lowering.groups import find_groups, joined
 from tosa_core.lowering.operators import (
     block_scaled,
     contractions,
@@ -50,11 +53,24 @@ def lower_program(emitter: Emitter, graph: Graph) -> Program:
 def _lower_graph(emitter: Emitter, pages: ConstantPages, graph: Graph, inputs: Sequence[View]) -> Recursive[list[View]]:
     caller = emitter.operator
     emitter.views.update(zip(graph.inputs, inputs, strict=True))
-    for op in graph.operators:
-        emitter.operator = op
+    for named, op in _operators(emitter, graph):
+        emitter.operator = named
         yield from _lower_operator(emitter, pages, op)
     emitter.operator = caller
     return [emitter.view(tensor) for tensor in graph.outputs]
+
+
+def _operators(emitter: Emitter, graph: Graph) -> Iterator[tuple[Operator, Operator]]:
+    """The graph's operator that kernels are named for, and the one to lower. Groups wait for their CONCAT."""
+    can_join = emitter.options.optimize and emitter.compilation.wants(FastPath.JOINED_GROUPS)
+    groups = find_groups(graph) if can_join else {}
+    waiting = {op for layers in groups.values() for layer in layers for op in layer}
+    for op in (op for op in graph.operators if op not in waiting):
+        layers = groups.get(op, [])
+        if layers and (operators := joined(emitter, layers, op.outputs[0])):
+            yield from zip((layer[0] for layer in layers), operators, strict=True)
+        else:
+            yield from ((each, each) for each in (*itertools.chain(*zip(*layers, strict=True)), op))
 
 
 def _lower_operator(emitter: Emitter, pages: ConstantPages, op: Operator) -> Recursive[None]:

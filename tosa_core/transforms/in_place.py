@@ -17,13 +17,15 @@ from tosa_core.ir.expr import const, gather, load
 from tosa_core.ir.fast_paths import FastPath
 from tosa_core.ir.kernel import Kernel, Store
 from tosa_core.ir.program import Branch, Loop, Program, Step, all_steps
+from tosa_core.ir.target import Target
 from tosa_core.ir.views import Border, Buffer, View
 
 FLAGS_A_KERNEL = 64  # a CUDA kernel takes a limited number of pointers
 
 
-def update_in_place(program: Program, compilation: Compilation) -> None:
-    kept = {*program.inputs, *(step.condition for step in program.all_steps() if isinstance(step, Loop | Branch))}
+def update_in_place(program: Program, target: Target, compilation: Compilation) -> None:
+    kept = {step.condition for step in program.all_steps() if isinstance(step, Loop | Branch)}
+    kept |= {buffer for buffer in program.inputs if buffer.nbytes >= target.copied_input_bytes}
     pairs = ((kernel, _whole_copy(kernel)) for kernel in program.kernels())
     copies = {kernel: pair for kernel, pair in pairs if pair and kept.isdisjoint(pair)}
     if not copies or not compilation.wants(FastPath.IN_PLACE):
@@ -50,11 +52,12 @@ def update_in_place(program: Program, compilation: Compilation) -> None:
         ):
             groups.join(variable, following)
 
-    dropped = {kernel for kernel, (target, source) in copies.items() if source in groups.of(target)}
+    dropped = {kernel for kernel, (result, source) in copies.items() if source in groups.of(result)}
     compilation.count(FastPath.IN_PLACE, len(dropped))
     merged = groups.merged()
     program.replace_kernels(lambda kernel: [] if kernel in dropped else [kernel.with_buffers(merged)])
-    program.outputs, program.state = ([merged.get(b, b) for b in each] for each in (program.outputs, program.state))
+    for buffers in program.inputs, program.outputs, program.state:
+        buffers[:] = [merged.get(buffer, buffer) for buffer in buffers]
     _save_old_rows(program)
 
 
@@ -81,6 +84,9 @@ class _Conflicts:
         needed = trampoline(self._needed_before(program.commit, self.of.keys() & program.state))
         needed = trampoline(self._needed_before(program.steps, needed | self.of.keys() & program.outputs))
         for buffer in self.of.keys() & program.state:
+            self._add(buffer, needed)
+        needed |= self.of.keys() & (*program.inputs, *program.state)  # every call writes its inputs, used or not
+        for buffer in self.of.keys() & program.inputs:
             self._add(buffer, needed)
 
     def _add(self, written: Buffer, needed: set[Buffer]) -> None:

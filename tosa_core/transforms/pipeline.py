@@ -33,7 +33,7 @@ def lower(graph: Graph, compilation: Compilation, target: Target) -> Program:
             lambda kernel: [tabulate(fit_lines(merge_repeats(kernel), compilation), target, compilation)]
         )
         compilation.finished("simplified", program)
-        update_in_place(program, compilation)
+        update_in_place(program, target, compilation)
         narrow_buffers(program, target, compilation)
         compilation.finished("stored", program)
     return program

@@ -9,8 +9,8 @@ from tosa_jit_backend.target import BF16, DotInstruction, NumpyType
 
 
 def dot_step(fn: Function, dot: DotInstruction, total: Value, left: Value, right: Value) -> Value:
-    """The operands have `dot.group` elements for each lane of the total."""
-    if dot.accumulator in FLOATS and dot.group == 1:
+    """The operands have `dot.group` elements for each sum of the total."""
+    if dot.accumulator in FLOATS and dot.group == dot.parts:
         return fn.overloaded("fmuladd", left, right, total)
     if dot.intrinsic is None:
         return _spelt_out(fn, dot, total, left, right)

@@ -40,6 +40,14 @@ def _dense(accumulation: Accumulation, taps: View, weights: View) -> tuple[Expr,
     return accumulation.total(left, weights.broadcast(shape + reduced), depth), shape, reduced
 
 
+def _grouped(accumulation: Accumulation, taps: View, weights: View) -> tuple[Expr, Shape, Shape]:
+    """As `_dense` in two dimensions, for weights as deep as one group. The result's channels are split by group."""
+    groups, reduced = taps.shape[5] // weights.shape[3], weights.shape[1:]
+    shape = (*taps.shape[:3], groups, weights.shape[0] // groups)
+    left = taps.split(5, groups, weights.shape[3]).permute([0, 1, 2, 5, None, 3, 4, 6]).broadcast(shape + reduced)
+    return accumulation.total(left, weights.split(0, *shape[3:]).broadcast(shape + reduced), 3), shape, reduced
+
+
 def _slides(emitter: Emitter, op: Operator, weights: View, first_axis: int) -> tuple[list[Slide], View]:
     """With the weights of the taps that they keep, which are along the axes from `first_axis` on."""
     pad, stride, dilation = (op.attributes[name] for name in ("pad", "stride", "dilation"))
@@ -70,8 +78,9 @@ def _convolution(emitter: Emitter, op: Operator, order: Sequence[int] = ()) -> N
     accumulation = Accumulation(emitter, op.inputs[:2], op.inputs[3:], result.dtype, order[1:])
     slides, weights = _slides(emitter, op, _staged_weights(emitter, accumulation).permute(order), 1)
     (taps,) = windows(emitter, accumulation.sources[0], accumulation.forms[0], slides)
-    total, shape, reduced = _dense(accumulation, taps, weights)
-    emitter.write_stored(result, _biased(emitter, total, op.inputs[2], shape, shape[-1:]), shape, reduced)
+    total, shape, reduced = (_dense if taps.shape[-1] == weights.shape[-1] else _grouped)(accumulation, taps, weights)
+    channels = shape[len(result.shape) - 1 :]
+    emitter.write_stored(result, _biased(emitter, total, op.inputs[2], shape, channels), shape, reduced)
 
 
 def _depthwise(emitter: Emitter, op: Operator) -> None:

@@ -13,6 +13,8 @@ from typing import NamedTuple
 from tosa_jit_backend.llvm.builder import Function, Value
 from tosa_jit_backend.target import DotInstruction
 
+BROADCASTS = {1: "vbroadcastss", 2: "vbroadcastsd", 4: "vbroadcastf32x4"}  # by the number of 32-bit words
+
 
 class Stream(NamedTuple):
     """Addresses that move on together."""
@@ -26,7 +28,7 @@ class AssemblyLoop(NamedTuple):
 
     dot: DotInstruction
     crossed: bool
-    rows: Stream  # 32 bits of each
+    rows: Stream  # one group of each
     columns: Stream  # vectors
     ahead: Stream  # to prefetch
     steps: int
@@ -71,7 +73,7 @@ class AssemblyLoop(NamedTuple):
             if self.real_pixels is None or row + tap in self.real_pixels:
                 users[address].append((tap, row))
         for address, uses in users.items():
-            lines.append(f"vbroadcastss {address}, {spread}")
+            lines.append(f"{BROADCASTS[self.dot.parts]} {address}, {spread}")
             for (tap, row), vector in itertools.product(uses, range(vectors)):
                 column, total = columns[tap * vectors + vector], totals[row * vectors + vector]
                 lines.append(f"{self.dot.mnemonic} {column}, {spread}, {total if self.dot.accumulates else product}")

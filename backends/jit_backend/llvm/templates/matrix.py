@@ -43,11 +43,14 @@ class MatrixTemplate:
         fn, tiling = self.fn, self.tiling
         batch_sides = [self.shape[axis] for axis in self.product.batch_axes]
         panels = steps(self.shape[-1], self.columns)
-        counts = [*batch_sides, self.blocks, steps(panels, tiling.streams)]
+        counts = [*batch_sides, steps(panels, tiling.streams)]
+        blocks_at = 0 if self.schedule.has_groups else len(batch_sides)
+        counts.insert(blocks_at, self.blocks)
         is_direct = len(self.context.nodes) <= self.schedule.most_unrolled_nodes and tiling.streams == 1
         is_direct = is_direct and (self.columns == tiling.width or self.schedule.joins_rows)
         held = None if is_direct else fn.scratch(tiling.streams * self.held_bytes)
-        with tasks(fn, counts) as (*batch, number, first):
+        with tasks(fn, counts) as (*batch, first):
+            number = batch.pop(blocks_at)
 
             def panel(stream: Value) -> Value:
                 if stream.number == 0:

@@ -54,6 +54,8 @@ class TileSums:
 
     def added(self, tile: Tile, sums: list[Value]) -> list[Value]:
         """The sums, row by row, plus all the tile's products."""
+        if self.tiling.dot.parts > 1:
+            return self._added_in_parts(tile, sums)
         if self.tiling.dot.rows == 1:
             return self._added(tile, sums, ())
         vectors, half = len(sums) // self.tiling.rows, self.tiling.lanes // 2
@@ -69,6 +71,20 @@ class TileSums:
         for places, a, b in zip(pairs, squares[::2], squares[1::2], strict=True):
             rows.update(zip(places, swapped(a, b), strict=True))
         return [rows[at] for at in range(len(sums))]
+
+    def _added_in_parts(self, tile: Tile, sums: list[Value]) -> list[Value]:
+        fn, lanes, parts = self.fn, self.tiling.lanes, self.tiling.dot.parts
+        firsts = [lanes if lane % parts else lane // parts for lane in range(lanes * parts)]
+        sums = self._added(tile, [fn.shuffle(each, firsts, literal(0, each.element, lanes)) for each in sums], ())
+        # Neighbouring vectors share their shuffles.
+        whole = []
+        for first in range(0, len(sums), parts):
+            total = fn.concatenate((sums[first : first + parts] * parts)[:parts])
+            while total.lanes > lanes * parts:
+                even, odd = (fn.shuffle(total, range(at, total.lanes, 2)) for at in (0, 1))
+                total = fn.binary("fadd", even, odd)
+            whole += [fn.shuffle(total, range(at, at + lanes)) for at in range(0, total.lanes, lanes)]
+        return whole[: len(sums)]
 
     def _added(self, tile: Tile, sums: list[Value], depth: Place) -> list[Value]:
         """Those of every step that starts with `depth`."""
@@ -153,7 +169,7 @@ class TileSums:
         fn, lanes, dot = self.fn, self.tiling.lanes, self.tiling.dot
         groups, vectors = ([fn.moved(*parts) for parts in stream.firsts] for stream in self._streams(tile, depth))
         element, stored = element_type(dot.left), element_type(self.read.buffer.dtype)
-        word = f"i{8 * dot.left.itemsize * dot.group}" if dot.group > 1 else element
+        word = f"i{8 * dot.left.itemsize * dot.group}" if dot.group > dot.parts else element
         loaded = (fn.load(at, stored, lanes * dot.group, here=True) for at in vectors)
         columns = [column for value in loaded for column in self._expanded(value, element)]
         new: list[Value] = []
@@ -161,8 +177,9 @@ class TileSums:
             run = lanes * dot.group // dot.rows
             columns = [fn.shuffle(each, range(at, at + run)) for each in columns for at in range(0, each.lanes, run)]
         for first in range(0, len(groups), dot.rows):
-            words = fn.concatenate([fn.load(at, word, 1, here=True) for at in groups[first : first + dot.rows]])
-            spread = fn.cast("bitcast", words if dot.rows > 1 else fn.shuffle(words, [0] * lanes), element)
+            words = fn.concatenate([fn.load(at, word, dot.parts, here=True) for at in groups[first:][: dot.rows]])
+            spread = words if dot.rows > 1 else fn.shuffle(words, [*range(dot.parts)] * lanes)
+            spread = fn.cast("bitcast", spread, element)
             for column in columns:
                 new.append(dot_step(fn, dot, sums[len(new)], spread, column))
         return new

@@ -13,7 +13,7 @@ from tosa_jit_backend.schedule.products.crossing import can_cross
 from tosa_jit_backend.schedule.products.padding import Padding
 from tosa_jit_backend.schedule.products.sparsity import Sparsity
 from tosa_jit_backend.schedule.products.tiling import LARGE_PANEL, STEPS_A_MASK, Tiling
-from tosa_jit_backend.target import I8, DotInstruction, Machine
+from tosa_jit_backend.target import BF16, F32, I8, DotInstruction, Machine
 
 # Rows that are not evenly spaced each take a general register for their address.
 MOST_SCATTERED_ROWS = 8
@@ -26,6 +26,8 @@ STREAM_VECTORS = SPARE_REGISTERS = 4
 # In steps of one vector of a tile: a trip of a plain loop for floats and for integers, and packing such a vector.
 LOOP_STEPS, PACKING_STEPS = (2.5, 3.5), 2
 COMBINING_STEPS = 2  # trips of a plain loop, to add up a vector's lanes
+# For sums in parts: the columns of a vector, the steps to add up its parts, and a share of the time without them.
+FEWEST_LANES, FOLDING_STEPS, MOST_PARTS_COST = 4, 4, 0.95
 COLD_WEIGHTS = 1 << 14  # more than the first cache holds as floats
 
 
@@ -84,23 +86,39 @@ def _plainest(kernel: Kernel, machine: Machine, compilation: Compilation) -> Til
     reach = max(product.left.buffer.nbytes, math.prod(kernel.reduced) * 16 * machine.vector_bytes)
     if reach >= 1 << 31 or not compilation.wants(FastPath.ASSEMBLY_LOOP):  # an offset there has 32 bits
         dot = dot._replace(mnemonic=None)
-    plain = Tiling(product, dot, lanes)
+    plain = _in_parts(Tiling(product, dot, lanes), compilation)
     return plain if compilation.wants(FastPath.MATRIX_TEMPLATE, not _is_too_narrow(plain)) else None
+
+
+def _in_parts(plain: Tiling, compilation: Compilation) -> Tiling:
+    """Float columns that would leave lanes idle take two or four each, for neighbours along the depth."""
+    left, lanes, columns = plain.product.left, plain.lanes, plain.product.left.shape[plain.rank - 1]
+    can = plain.dot.left == F32 and left.strides[-1] == 1 and not plain.has_few_rows
+    options = [parts for parts in (2, 4) if can and left.shape[-1] % parts == 0 and lanes // parts >= FEWEST_LANES]
+
+    def cost(parts: int) -> float:
+        return steps(columns, lanes // parts) * (plain.depth_steps / parts + FOLDING_STEPS * (parts > 1))
+
+    parts = min(options, key=cost, default=1)
+    if parts == 1 or not compilation.wants(FastPath.PARTIAL_SUMS, cost(parts) < MOST_PARTS_COST * cost(1)):
+        return plain
+    return plain._replace(dot=plain.dot._replace(group=parts, parts=parts), lanes=lanes // parts)
 
 
 def _is_too_narrow(plain: Tiling) -> bool:
     """A few columns leave most of a tile's lanes idle. Plain loops fill theirs along the depth, or along the pixels."""
     left, right, rank, lanes = plain.product.left, plain.product.right, plain.rank, plain.lanes
     columns, (*outer, run) = left.shape[rank - 1], left.shape[rank:]
-    if columns * 2 > lanes or (plain.dot.group > 1 and plain.dot.accumulator != "i32"):
+    if columns * 2 > lanes or plain.dot.left == BF16:
         return False
+    lanes *= plain.dot.parts
     vectors = steps(run, lanes) * math.prod(outer) + COMBINING_STEPS
     if any(left.strides[axis] == 1 and left.shape[axis] >= lanes for axis in plain.product.row_axes):
         vectors = min(vectors, steps(run * math.prod(outer), lanes))
     rows = math.prod(left.shape[axis] for axis in plain.product.row_axes)
     packing = PACKING_STEPS / rows if right.buffer.data is None else 0
     tile_steps = steps(run, plain.dot.group) * math.prod(outer) * (1 + packing)
-    return columns * vectors * LOOP_STEPS[plain.dot.group > 1] < tile_steps
+    return columns * vectors * LOOP_STEPS[plain.dot.group > plain.dot.parts] < tile_steps
 
 
 def _streams(tiling: Tiling, machine: Machine, threads: int) -> int:

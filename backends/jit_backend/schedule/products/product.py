@@ -43,6 +43,8 @@ class ProductSchedule:
         *outer, last = [math.prod(self.sides)] if tiling.scattered else self.sides
         self.tile_counts = [*outer, steps(last, tiling.rows)]
         self.packed, self.packers = pack(self.kernel, self.tiling)
+        # The groups of a convolution share their cache lines, so all of them take a block of rows in turn.
+        self.has_groups = product.batch_axes == (tiling.rank - 2,) and tiling.rank > 3
         self.block_tiles = self._tiles_in_block(math.prod(self.tile_counts), compilation.options.threads)
         self.sum, self.start = starting_values(self.kernel, only_constants=tiling.crossed)
         self.uncrossed_start = self.start
@@ -59,6 +61,7 @@ class ProductSchedule:
         compilation.count(FastPath.SEVERAL_STREAMS, tiling.streams > 1)
         compilation.count(FastPath.SKIPPED_STEPS, tiling.skips_steps)
         compilation.count(FastPath.SPARSE_ROWS, tiling.sparsity is not None)
+        compilation.count(FastPath.PARTIAL_SUMS, tiling.dot.parts > 1)
         compilation.count(FastPath.BF16_PRODUCT, tiling.dot.left == BF16)
         for path, is_used in paths_of(tiling).items():
             compilation.count(path, is_used)
@@ -83,7 +86,7 @@ class ProductSchedule:
             rows = MOST_BLOCK_ROWS
         blocks = steps(tiles, max(rows // tiling.rows, 1))
         # Threads that divide the rows keep what they wrote, but each reads all of the right operand.
-        if batches == 1 and math.prod(self.sides) * ROWS_WORTH >= self.kernel.shape[-1]:
+        if (batches == 1 or self.has_groups) and math.prod(self.sides) * ROWS_WORTH >= self.kernel.shape[-1]:
             blocks += -blocks % threads
         return steps(tiles, blocks)
 
