@@ -229,3 +229,14 @@ def test_inputs_share_memory_with_nothing_that_is_still_needed(backend, fast_pat
         kept, before = 10 * call + 2, [7 - 10 * call, -9, 7 - 10 * call] if call else [0] * 3
         assert got == [[10 * call + (not which)] * 3, [kept, 9, kept], [-kept] * 3, before]
         assert all((each == 10 * call + at).all() for at, each in enumerate(inputs))
+
+
+def test_a_failed_call_leaves_a_variable_that_it_would_have_replaced_by_an_input(backend):
+    b = Builder()
+    written, y = step(b, b.input("given", "int32", (1, ROWS, WIDTH)), 1)
+    b.variable_write(b.variable("past", "int32", (1, ROWS, WIDTH), 0), written)
+    model, given = tosa_core.compile(b.build(y), backend), np.zeros((1, ROWS, WIDTH), np.int32)
+    model.run([given, [[3]], np.full((1, 1, WIDTH), 5)])
+    with pytest.raises(tosa_core.UnpredictableError):
+        model.run([given + 1, [[4]], np.full((1, 1, WIDTH), LARGEST)])
+    assert column(model) == {3: 5}

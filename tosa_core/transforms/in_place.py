@@ -85,7 +85,7 @@ class _Conflicts:
         needed = trampoline(self._needed_before(program.steps, needed | self.of.keys() & program.outputs))
         for buffer in self.of.keys() & program.state:
             self._add(buffer, needed)
-        needed |= self.of.keys() & (*program.inputs, *program.state)  # every call writes its inputs, used or not
+        needed |= self.of.keys() & program.state  # a call that fails must leave even one that it never reads
         for buffer in self.of.keys() & program.inputs:
             self._add(buffer, needed)
 
