@@ -83,10 +83,7 @@ class _Conflicts:
         self._needed_by_loop: dict[Loop, set[Buffer]] = {}
         needed = trampoline(self._needed_before(program.commit, self.of.keys() & program.state))
         needed = trampoline(self._needed_before(program.steps, needed | self.of.keys() & program.outputs))
-        for buffer in self.of.keys() & program.state:
-            self._add(buffer, needed)
-        needed |= self.of.keys() & program.state  # a call that fails must leave even one that it never reads
-        for buffer in self.of.keys() & program.inputs:
+        for buffer in self.of.keys() & (*program.inputs, *program.state):
             self._add(buffer, needed)
 
     def _add(self, written: Buffer, needed: set[Buffer]) -> None:
