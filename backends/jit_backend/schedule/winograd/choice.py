@@ -17,8 +17,8 @@ from tosa_jit_backend.schedule.winograd.operands import factor_type, operands, t
 from tosa_jit_backend.schedule.winograd.transforms import METHODS, Method
 from tosa_jit_backend.target import Machine
 
-# The estimate leaves things out, so it must promise this much gain.
-MARGIN = 0.8
+# The estimate must promise this much gain. It leaves out the floats' guard, and overrates the integers' transforms.
+FLOAT_MARGIN, INTEGER_MARGIN = 0.8, 0.96
 # From this depth, a ReLU usually leaves so few values that listing them takes this share of the time.
 SPARSE_CHANNELS, SPARSE_SHARE = 512, 0.4
 ROWS_FOR_A_PRODUCT = 12
@@ -51,7 +51,8 @@ class Winograd(NamedTuple):
         cycles = [(option._cycles(kernel, product, machine), at) for at, option in enumerate(options)]
         path = FastPath.FLOAT_WINOGRAD if product.dot.kind.is_float else FastPath.WINOGRAD
         is_sparse = product.left.shape[-1] >= SPARSE_CHANNELS and Sparsity.of(product, direct, machine, compilation)
-        limit = (SPARSE_SHARE if is_sparse else MARGIN) * kernel.work / machine.rate(direct)
+        margin = FLOAT_MARGIN if product.dot.kind.is_float else INTEGER_MARGIN
+        limit = (SPARSE_SHARE if is_sparse else margin) * kernel.work / machine.rate(direct)
         faster = (options[at] for cost, at in sorted(cycles) if compilation.wants(path, cost < limit))
         is_sound = Winograd._is_accurate if product.dot.kind.is_float else Winograd._is_exact
         chosen = next((option for option in faster if is_sound(option, product)), None)
