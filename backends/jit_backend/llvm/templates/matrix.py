@@ -44,7 +44,7 @@ class MatrixTemplate:
         batch_sides = [self.shape[axis] for axis in self.product.batch_axes]
         panels = steps(self.shape[-1], self.columns)
         counts = [*batch_sides, steps(panels, tiling.streams)]
-        blocks_at = 0 if self.schedule.has_groups else len(batch_sides)
+        blocks_at = 0 if self.schedule.has_small_groups else len(batch_sides)
         counts.insert(blocks_at, self.blocks)
         is_direct = len(self.context.nodes) <= self.schedule.most_unrolled_nodes and tiling.streams == 1
         is_direct = is_direct and (self.columns == tiling.width or self.schedule.joins_rows)

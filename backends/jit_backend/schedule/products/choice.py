@@ -60,7 +60,8 @@ def tiling_of(kernel: Kernel, machine: Machine, compilation: Compilation, is_who
     sparsity = Sparsity.of(plain.product, plain.dot, machine, compilation) if can_list else None
     widths = [each for each in widths if sparsity.vectors % each == 0] if sparsity else widths
     sides = [kernel.shape[axis] for axis in plain.product.row_axes] or [1]
-    plain = plain._replace(compression=compression, skips_steps=not sparsity and _skips_steps(plain, compilation))
+    skips_steps = not sparsity and _skips_steps(plain, compilation)
+    plain = plain._replace(compression=compression, sparsity=sparsity, skips_steps=skips_steps)
     forms = _forms(plain, sides, is_whole, machine, compilation)
     options = [option for form in forms for option in _sized(form, sides, widths, machine.registers)]
     # Of forced paths that exclude one another, as many as possible are taken.
@@ -70,7 +71,6 @@ def tiling_of(kernel: Kernel, machine: Machine, compilation: Compilation, is_who
     return best._replace(
         widens_panels=best.can_widen and compilation.wants(FastPath.WIDENED_PANELS, size >= LARGE_WEIGHTS),
         is_unpacked=is_unpacked,
-        sparsity=sparsity,
         streams=_streams(best, machine, compilation.options.threads) if streams else 1,
     )
 
@@ -196,6 +196,8 @@ def _sized(
         if only_overlaps_more and rows > SUMS_IN_FLIGHT // widths[-1]:
             continue
         share = _share_of_products(form._replace(rows=rows), sides) if form.padding else 1
+        if form.sparsity:  # lists skip the padding in any case, but repeat the rows in which tiles overlap
+            share = tiles * rows / math.prod(sides)
         for vectors in widths:
             products, weights = rows * vectors, vectors * dot.rows
             held = weights * taps if rows > 1 or crossed else 0

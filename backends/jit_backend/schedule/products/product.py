@@ -43,8 +43,9 @@ class ProductSchedule:
         *outer, last = [math.prod(self.sides)] if tiling.scattered else self.sides
         self.tile_counts = [*outer, steps(last, tiling.rows)]
         self.packed, self.packers = pack(self.kernel, self.tiling)
-        # The groups of a convolution share their cache lines, so all of them take a block of rows in turn.
-        self.has_groups = product.batch_axes == (tiling.rank - 2,) and tiling.rank > 3
+        # Small groups of a convolution share their cache lines, so all of them take a block of rows in turn.
+        has_groups = product.batch_axes == (tiling.rank - 2,) and tiling.rank > 3
+        self.has_small_groups = has_groups and self.packed.buffer.nbytes <= L2_BYTES
         self.block_tiles = self._tiles_in_block(math.prod(self.tile_counts), compilation.options.threads)
         self.sum, self.start = starting_values(self.kernel, only_constants=tiling.crossed)
         self.uncrossed_start = self.start
@@ -86,7 +87,7 @@ class ProductSchedule:
             rows = MOST_BLOCK_ROWS
         blocks = steps(tiles, max(rows // tiling.rows, 1))
         # Threads that divide the rows keep what they wrote, but each reads all of the right operand.
-        if (batches == 1 or self.has_groups) and math.prod(self.sides) * ROWS_WORTH >= self.kernel.shape[-1]:
+        if (batches == 1 or self.has_small_groups) and math.prod(self.sides) * ROWS_WORTH >= self.kernel.shape[-1]:
             blocks += -blocks % threads
         return steps(tiles, blocks)
 

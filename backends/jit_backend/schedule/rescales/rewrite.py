@@ -10,7 +10,7 @@ from tosa_jit_backend.schedule.rescales.one_step import in_one_step
 from tosa_jit_backend.schedule.rescales.two_steps import in_two_steps
 
 # After a deeper sum one step saves little, and layers that could not all take it would no longer share their code.
-DEEPEST_FOR_ONE_STEP = 300
+DEEPEST_FOR_ONE_STEP = 512
 
 
 def requantised(kernel: Kernel, compilation: Compilation) -> Kernel:
