@@ -118,6 +118,7 @@ def _is_too_narrow(plain: Tiling) -> bool:
     rows = math.prod(left.shape[axis] for axis in plain.product.row_axes)
     packing = PACKING_STEPS / rows if right.buffer.data is None else 0
     tile_steps = steps(run, plain.dot.group) * math.prod(outer) * (1 + packing)
+    tile_steps += FOLDING_STEPS * (plain.dot.parts - 1)
     return columns * vectors * LOOP_STEPS[plain.dot.group > plain.dot.parts] < tile_steps
 
 
