@@ -430,7 +430,7 @@ CASES = {
         ("vnni", narrow_product(range(-8, 8), "int8")),
     ],
     FastPath.COMBINED_ROWS: [("jit", row_sums("fp32", 70)), ("jit", row_sums("int8", 70))],
-    FastPath.WORD_COPY: [("x86", queries_by_keys)],
+    FastPath.WORD_COPY: [("vnni", queries_by_keys)],
     FastPath.FLAT_LANES: [("jit", shuffled_pixels)],
     FastPath.WORD_TABLE: [("avx512", word_lookup)],
     FastPath.REPEATED_CHANNELS: [("jit", depthwise(2))],

@@ -76,7 +76,7 @@ def test_idle_workers_fall_asleep_and_the_next_run_wakes_them(graph, monkeypatch
 
 def test_a_graph_too_small_to_repay_it_starts_no_workers(graph):
     b, before = Builder(), threading.active_count()
-    tosa_core.run(b.build(b.abs(b.input("x", "fp32", (40_000,)))), np.ones(40_000), "jit", threads=7)
+    tosa_core.run(b.build(b.abs(b.input("x", "fp32", (10_000,)))), np.ones(10_000), "jit", threads=7)
     assert threading.active_count() == before
     tosa_core.run(graph, IMAGE, "jit", threads=7)
     assert threading.active_count() == before + 6

@@ -24,16 +24,26 @@ def _plain_arguments(node: Expr) -> tuple[int, ...]:
     return (1,) if is_word else PLAIN_ARGUMENTS.get(node.op, ())
 
 
+def _rescales(node: Expr) -> bool:
+    """Whether it is a step of a RESCALE, in any of its forms."""
+    is_one_step = node.op == "fma" and node.args[0].op == "from_bits"
+    return is_one_step or node.op == "scale" or (node.kind is Kind.INT and node.op in ("convert", "shr"))
+
+
 class Parameters:
     def __init__(self, fn: Function, nodes: Sequence[Expr], operands: Operands, compilation: Compilation) -> None:
         self._fn, self._operands, self._buffer = fn, operands, Buffer(SLOT, 0)
         self._values: dict[Hashable, Value] = {}
         self._bytes = b""
         # A float kernel's constants are mostly the same in every layer.
-        is_quantised = any(n.op == "scale" or (n.kind is Kind.INT and n.op in ("convert", "shr")) for n in nodes)
+        is_quantised = any(map(_rescales, nodes))
         uses = [(arg, at in _plain_arguments(node)) for node in nodes for at, arg in enumerate(node.args)]
         plain = {arg for arg, _ in uses if arg.op == "const"} - {arg for arg, is_plain in uses if not is_plain}
         self._loaded = plain if plain and compilation.takes(FastPath.SHARED_CODE, is_quantised) else set()
+
+    @property
+    def are_loaded(self) -> bool:
+        return bool(self._loaded)
 
     def constant(self, node: Expr) -> Value:
         if node in self._loaded:

@@ -142,6 +142,9 @@ class MatrixTemplate:
         lanes, vectors = self.tiling.lanes, self.tiling.vectors
         if start is None:
             return [literal(0, self.tiling.dot.accumulator, lanes)] * vectors
+        if start.op == "const" and self.context.parameters.are_loaded:  # it is none of the kernel's own nodes
+            first = self.context.parameters.number("start", start.param, "i32")
+            return [self.fn.shuffle(first, [0] * lanes)] * vectors
         places = ([*row, column.plus(vector * lanes)] for vector in range(vectors))
         return [Point(self.context, place, len(row), lanes, hoists=False).full(start, 32) for place in places]
 
