@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from tosa_core.ir import Expr, Kind
+from tosa_jit_backend.llvm.arithmetic import widened
 from tosa_jit_backend.llvm.builder import Value, literal
 from tosa_jit_backend.llvm.nest import digits, stepped, task_count, tasks
 from tosa_jit_backend.llvm.permuted_points import JoinedPoint, Piece
@@ -144,7 +145,7 @@ class MatrixTemplate:
             return [literal(0, self.tiling.dot.accumulator, lanes)] * vectors
         if start.op == "const" and self.context.parameters.are_loaded:  # it is none of the kernel's own nodes
             first = self.context.parameters.number("start", start.param, "i32")
-            return [self.fn.shuffle(first, [0] * lanes)] * vectors
+            return [widened(self.fn, first, lanes)] * vectors
         places = ([*row, column.plus(vector * lanes)] for vector in range(vectors))
         return [Point(self.context, place, len(row), lanes, hoists=False).full(start, 32) for place in places]
 

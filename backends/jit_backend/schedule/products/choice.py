@@ -196,9 +196,10 @@ def _sized(
         only_overlaps_more = rows > dot.rows and steps(side, rows - dot.rows) == steps(side, rows)
         if only_overlaps_more and rows > SUMS_IN_FLIGHT // widths[-1]:
             continue
-        share = _share_of_products(form._replace(rows=rows), sides) if form.padding else 1
         if form.sparsity:  # lists skip the padding in any case, but repeat the rows in which tiles overlap
             share = tiles * rows / math.prod(sides)
+        else:
+            share = _share_of_products(form._replace(rows=rows), sides) if form.padding else 1
         for vectors in widths:
             products, weights = rows * vectors, vectors * dot.rows
             held = weights * taps if rows > 1 or crossed else 0
